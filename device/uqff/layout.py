@@ -1,0 +1,6 @@
+"""The .qff format."""
+OUT_OF_RANGE = 1
+CLIPPED = 2
+NOT_FINITE = 4
+TABLE_FRACTION_BITS = 11
+EXP_INDEX_BITS = 7
