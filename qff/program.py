@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from qff.arrays import Floats, Ints
 from qff.stages import Curve, Dense, Finish, Inputs, Outputs, Softmax
+from qff.units import Counts
 from uqff.layout import NOT_FINITE
 
 _VALUES_IN_A_BATCH = 1 << 16  # Keeps the simulator's temporaries in cache.
@@ -55,6 +56,8 @@ class Program:
     layers: tuple[IntegerLayer, ...]
     finish: Finish | None
     outputs: Outputs
+    input_counts: Counts | None = None
+    output_counts: Counts | None = None
 
     def trace(self, rows: NDArray[Any]) -> Iterator[LayerIntegers]:
         """Each layer's integers for a batch of rows, given as the board takes them: floats, or counts."""
