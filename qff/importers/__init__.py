@@ -1,0 +1,75 @@
+"""Users' models, from a file or live, as a float Network."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qff import limits
+from qff.errors import QffError
+from qff.importers.assemble import RowSource, assemble
+from qff.importers.graph import Head
+from qff.importers.options import ImportOptions
+from qff.importers.refusals import first_line, pickle_refusal
+from qff.network import Network
+
+__all__ = ["ImportOptions", "load_network"]
+
+# The module that reads each. It is imported on demand, since it imports its library.
+_BY_SUFFIX = {
+    ".json": "json_model",
+    ".onnx": "onnx_model",
+    ".tflite": "tflite_model",
+    ".skops": "sklearn_model",
+    **dict.fromkeys((".keras", ".h5", ".hdf5"), "keras_model"),
+    **dict.fromkeys((".npz", ".safetensors", ".pt", ".pth", ".ckpt"), "weight_files"),
+}
+_BY_PACKAGE = {"keras": "keras_model", "tf_keras": "keras_model", "sklearn": "sklearn_model", "torch": "torch_model"}
+_PICKLES = (".joblib", ".pkl", ".pickle", ".sav")
+_DEFAULTS = ImportOptions()
+
+
+def load_network(model: Any, options: ImportOptions = _DEFAULTS, rows: RowSource | None = None) -> Network:
+    """Read a model file, or a live scikit-learn, PyTorch or Keras model.
+
+    ``rows(input_names, input_count)`` is called only to list each output's range when there are several to choose from.
+    """
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    prefix = f"{path}: " if path else ""
+    try:
+        if options.layout not in (None, "out-in", "in-out"):
+            raise QffError(f"--layout takes out-in or in-out, not {options.layout!r}")
+        with np.errstate(all="ignore"):  # NaN and infinity are refused by name once the layers are folded.
+            return assemble(_from_file(path, options) if path else _from_live(model, options), options, rows)
+    except QffError as error:
+        raise QffError(f"{prefix}{error}") from error.__cause__
+    except Exception as error:  # On a damaged file, each library raises errors of its own.
+        problem = f"{type(error).__name__}: {first_line(error)}"
+        raise QffError(f"{prefix}the model cannot be read; it is damaged or of another kind ({problem})") from error
+
+
+def _from_file(path: Path, options: ImportOptions) -> list[Head]:
+    limits.check_file(path, limits.MAX_MODEL_BYTES)
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            raise QffError("this is a Git LFS pointer, not the model; fetch the model with: git lfs pull")
+    suffix = path.suffix.lower()
+    if suffix not in _BY_SUFFIX:
+        if any(part.lower() in _PICKLES for part in path.suffixes):
+            raise pickle_refusal()
+        raise QffError(f"qff does not read this kind of file; it reads {', '.join(_BY_SUFFIX)}")
+    name = _BY_SUFFIX[suffix]
+    if name not in ("json_model", "weight_files", "keras_model"):
+        options.require_whole_model()
+    return importlib.import_module(f"{__name__}.{name}").read(path, options)
+
+
+def _from_live(model: Any, options: ImportOptions) -> list[Head]:
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    for package, name in _BY_PACKAGE.items():  # Keras first: on its torch back end, a model is a torch module too.
+        if package in packages:
+            options.require_whole_model()
+            return importlib.import_module(f"{__name__}.{name}").from_live(model, options)
+    raise QffError(f"a model is a path, or a scikit-learn, PyTorch or Keras model, not a {type(model).__name__}")

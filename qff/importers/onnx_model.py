@@ -1,0 +1,102 @@
+"""ONNX files."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import inliner, numpy_helper
+
+from qff import limits
+from qff.errors import QffError
+from qff.importers.graph import Graph, Head, Step
+from qff.importers.onnx_operators import Node, widened
+from qff.importers.options import ImportOptions
+
+
+def read(path: Path, options: ImportOptions) -> list[Head]:
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        raise QffError("this is not an ONNX file, or it is damaged or cut short") from None
+    return heads(model, options, path.parent)
+
+
+def heads(model: onnx.ModelProto, options: ImportOptions, folder: Path | None = None) -> list[Head]:
+    limits.check_limit(len(model.graph.node), limits.MAX_OPERATORS, "operators")
+    if model.functions:
+        _check_expansion(model)
+        model = inliner.inline_local_functions(model)
+    proto = model.graph
+    if not proto.output or not model.opset_import:
+        raise QffError("this is not an ONNX model, or it is damaged or cut short")
+    opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
+    load = partial(_tensor, folder=folder)
+    steps = [Step.constant(tensor.name, partial(load, tensor), tensor.dims) for tensor in proto.initializer]
+    steps += [Step(node.input, node.output, Node(node, opsets, load).run) for node in proto.node]
+    constants = {tensor.name for tensor in proto.initializer}
+    graph = Graph({value.name: _shape(value, proto) for value in proto.input if value.name not in constants}, steps)
+    names = [value.name for value in proto.output]
+    if options.output not in names and any(options.output in node.output for node in proto.node):
+        names = [str(options.output)]  # Any inner tensor can be the output.
+    return [graph.head(name) for name in names]
+
+
+def _check_expansion(model: onnx.ModelProto) -> None:
+    """Functions that call functions can expand a small file without bound."""
+    bodies = {(function.domain, function.name, function.overload): function.node for function in model.functions}
+    pending, count = list(model.graph.node), 0
+    while pending:
+        node, count = pending.pop(), count + 1
+        limits.check_limit(count, limits.MAX_OPERATORS, "operators")
+        pending += bodies.get((node.domain, node.op_type, node.overload), ())
+        pending += [inner for attribute in node.attribute for inner in attribute.g.node]
+
+
+def _shape(value: onnx.ValueInfoProto, graph: onnx.GraphProto) -> list[int | None]:
+    tensor = value.type.tensor_type
+    shape = [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
+    if not tensor.HasField("shape"):
+        shape = [None, None]
+    if shape and shape[-1] is None:
+        shape[-1] = _width_from_weights(value.name, graph) or (1 if len(shape) == 1 else None)
+    return shape
+
+
+def _width_from_weights(name: str, graph: onnx.GraphProto) -> int | None:
+    """An input's size, where the file leaves it free but a layer takes the input as it is."""
+    matrices = {tensor.name: tensor.dims for tensor in graph.initializer if len(tensor.dims) == 2}
+    for node in graph.node:
+        if node.input[:1] != [name]:
+            continue
+        if node.op_type in ("Cast", "Identity", "Scaler"):
+            name = node.output[0]
+        elif node.op_type in ("Gemm", "MatMul") and node.input[1] in matrices:
+            return matrices[node.input[1]][any(entry.name == "transB" and entry.i for entry in node.attribute)]
+    return None
+
+
+def _tensor(tensor: onnx.TensorProto, folder: Path | None) -> Any:
+    limits.check_limit(math.prod(tensor.dims), limits.MAX_WEIGHTS, f"values in {tensor.name!r}")
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        size = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        data = _external_data({entry.key: entry.value for entry in tensor.external_data}, size, folder)
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+    return widened(numpy_helper.to_array(tensor))
+
+
+def _external_data(entries: dict[str, str], size: int, folder: Path | None) -> bytes:
+    location = entries.get("location", "")
+    path = (folder / location).resolve() if folder else None
+    if folder is None or path is None or not path.is_relative_to(folder.resolve()):
+        raise QffError(f"the model reads weights from {location!r}, which is outside its own folder")
+    if not path.is_file():
+        raise QffError(f"its weights are in {location!r}, which is missing; copy that file beside the model")
+    with path.open("rb") as file:
+        file.seek(int(entries.get("offset", 0)))
+        data = file.read(max(size, 0))
+    if len(data) != size or int(entries.get("length", size)) != size:
+        raise QffError(f"{location!r} is cut short, or holds another model's weights")
+    return data
