@@ -1,0 +1,54 @@
+"""Runs .qff models on stock MicroPython. docs/board.md is the manual."""
+
+import sys
+
+from .layout import CLIPPED, NOT_FINITE, OUT_OF_RANGE, Layout
+from .net import Net, RangeError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+__all__ = ("CLIPPED", "NOT_FINITE", "OUT_OF_RANGE", "RangeError", "load")
+
+
+def load(model: "Any", backend: str | None = None, inputs: "Sequence[str] | None" = None) -> Net:
+    """Check a model, given as a path or a buffer, and make it ready to run on the fastest back end, or on this one."""
+    name, kernel = _import_backend(backend)  # Before the file: compiling needs room that it then gives back.
+    data = _read(model)
+    if kernel.address(data) & 3:
+        data = memoryview(bytearray(data))
+    net = Net(Layout(data), name, kernel)
+    if inputs is not None and tuple(inputs) != net.input_names:
+        raise ValueError("the model's inputs are %r, not %r" % (net.input_names, tuple(inputs)))
+    return net
+
+
+def _import_backend(wanted: str | None) -> "tuple[str, Any]":
+    # Under Linux machine code lies outside the heap, where a stub could not keep its model alive.
+    arch = 0 if sys.platform == "linux" else getattr(sys.implementation, "_mpy", 0) >> 10 & 15
+    names = ("thumb_dsp", "thumb", "viper", "python")
+    for name in names[0 if 7 <= arch <= 8 else 1 if 4 <= arch <= 6 else 2 :]:
+        if wanted in (None, name):
+            try:
+                if name.startswith("thumb"):
+                    __import__("stub", globals(), None, ("bind",), 1)  # Fails early where there is no assembler.
+                return name, __import__(name, globals(), None, ("bind",), 1)
+            except (SyntaxError, ValueError, ImportError):
+                if name == "python":
+                    raise
+    raise ValueError("this firmware cannot run the back end %r; uqff has %s" % (wanted, ", ".join(names)))
+
+
+def _read(model: "Any") -> memoryview:
+    if not isinstance(model, str) and not hasattr(model, "__fspath__"):
+        return memoryview(model)
+    with open(model, "rb") as file:
+        try:
+            return memoryview(file)  # type: ignore[arg-type]  # A ROMFS file is a buffer.
+        except TypeError:
+            data = bytearray(file.seek(0, 2))
+            file.seek(0)
+            file.readinto(data)
+            return memoryview(data)

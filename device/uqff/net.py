@@ -1,0 +1,113 @@
+"""A loaded model: its buffers, and what users ask of it besides ``run``."""
+
+from array import array
+from struct import pack, pack_into, unpack, unpack_from
+
+from .frames import NEEDS_BYTES, as_function
+from .layout import NOT_FINITE, crc32
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
+
+    from .layout import Layout
+
+
+class RangeError(ValueError):
+    """``predict`` has no answer that can be trusted."""
+
+
+def _decisions(model: "Layout", y: memoryview, last_status: bytearray) -> "Iterator[int | None]":
+    # A threshold competes as a first score. Scores are compared by their bits, in halves: floats would allocate.
+    halves = array("H", pack("<I", model.threshold) + bytes(4 * model.outputs))
+    whole, first, end = "%ds" % (4 * model.outputs), 0 if model.has_threshold else 2, len(halves)
+    positive = 0xFFFF if model.lowest_wins else 0
+    negative = positive if model.counts_out else positive ^ 0xFFFF
+    while True:
+        pack_into(whole, halves, 4, bytes(y) if NEEDS_BYTES else y)
+        best = best_high = best_low = -1
+        for i in range(first, end, 2):
+            high = halves[i + 1]
+            invert = positive if high < 0x8000 else negative
+            high ^= (invert & 0x7FFF) | (positive & 0x8000) ^ 0x8000
+            if high >= best_high and (high > best_high or halves[i] ^ invert > best_low):
+                best, best_high, best_low = i, high, halves[i] ^ invert
+        yield None if last_status[0] == NOT_FINITE else best - first >> 1
+
+
+def _no_decision() -> int:
+    raise ValueError("this model is not a classifier; quantize it with --classes")
+
+
+class Net:
+    def __init__(self, model: "Layout", backend: str, kernel: "Any") -> None:
+        self._model = model
+        self._input_type = "i" if model.counts_in else "f"
+        self._input = x = memoryview(array(self._input_type, bytes(4 * model.inputs)))
+        self._output = y = memoryview(array("i" if model.counts_out else "f", bytes(4 * model.outputs)))
+        last_status = bytearray(1)
+        self.backend = backend
+        self.run = kernel.bind(model, x, y, last_status)
+        self.classes = model.names(2)
+        self.decision = _no_decision
+        if self.classes:
+            self.decision = as_function(lambda: _decisions(model, y, last_status))
+            self.decision()  # The first call allocates.
+        self._self_test()
+        last_status[0] = NOT_FINITE  # Nothing is decided before the first run.
+
+    def _self_test(self) -> None:
+        x, y = self._input, self._output
+        for i in range(len(x)):
+            pack_into("<I", x, 4 * i, self._model.input_words(i)[2])
+        status = self.run()
+        if crc32(bytes(y), status) != self._model.self_test:
+            raise ValueError("the self-test failed on the %s back end" % self.backend)
+        for buffer in (x, y):
+            pack_into("%ds" % (4 * len(buffer)), buffer, 0, b"")
+
+    @property
+    def input(self) -> memoryview:
+        return self._input
+
+    @property
+    def output(self) -> memoryview:
+        return self._output
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self._model.names(0)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self._model.names(1)
+
+    @property
+    def input_ranges(self) -> "tuple[tuple[Any, ...], ...]":
+        pair = "<2" + self._input_type
+        return tuple(unpack(pair, pack("<2I", *self._model.input_words(i)[:2])) for i in range(len(self._input)))
+
+    @property
+    def proven_error(self) -> tuple[float | None, ...]:
+        bounds = unpack_from("<%df" % len(self._output), self._model.data, self._model.errors_at)
+        return tuple(None if bound < 0 else bound for bound in bounds)
+
+    def predict(self, values: "Iterable[Any]") -> list[float]:
+        values = list(values)
+        if len(values) != len(self._input):
+            raise ValueError("the model takes %d inputs, not %d" % (len(self._input), len(values)))
+        # An array would wrap such a count round.
+        if self._input_type == "i" and (min(values) < -(1 << 31) or max(values) >> 31 > 0):
+            raise RangeError(self._complaint(values))
+        self._input[:] = array(self._input_type, values)
+        status = self.run()
+        if status:
+            raise RangeError(self._complaint(self._input))
+        return list(self._output)
+
+    def _complaint(self, values: "Iterable[float]") -> str:
+        for name, value, (low, high) in zip(self.input_names, values, self.input_ranges):
+            if not low <= value <= high:
+                return "%s is %s, outside its range of %s to %s" % (name, value, low, high)
+        return "a value inside the network did not fit, and was clipped"

@@ -1,0 +1,229 @@
+"""The forward pass in plain Python: the definition of the arithmetic, which every other back end equals.
+
+Every intermediate fits 31 signed bits, so 32-bit words are handled as halves. Each stage is an endless generator
+that yields its flags. ``file[k][p]`` is byte ``p + k`` of the model, which spares the interpreter an addition.
+"""
+
+from array import array
+from struct import pack_into
+
+from .frames import NEEDS_BYTES, as_function
+from .layout import CLIPPED, COUNTS_IN, COUNTS_OUT, DENSE16, FINISH, NOT_FINITE, OUT_OF_RANGE, S_CURVE, SOFTMAX
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from .layout import Layout
+
+    File = list[memoryview]
+    Stage = tuple[int, ...]
+
+
+def _inputs(file: "File", stage: "Stage", x: memoryview, codes: list[int]) -> "Iterator[int]":
+    b0, b1, b2, b3, b4, b5, b6, b7 = file
+    counts, narrow, count, start = stage[0] == COUNTS_IN, stage[1], stage[4], stage[9]
+    halves, whole = array("H", bytes(4 * count)), "%ds" % (4 * count)
+    while True:
+        pack_into(whole, halves, 0, bytes(x) if NEEDS_BYTES else x)
+        status = i = 0
+        p = start
+        while i < count:
+            low, high = halves[i + i], halves[i + i + 1]
+            # A negative float's other bits are inverted, so that keys sort as the floats do.
+            invert = 0 if counts or high < 0x8000 else 0xFFFF
+            over = (low ^ invert) - (b0[p] | b1[p] << 8)
+            past = ((high ^ invert >> 1) - (b2[p] | b3[p] << 8) + (over >> 16) & 0xFFFF) - (b6[p] | b7[p] << 8)
+            if past >= 0 and (past or over & 0xFFFF > b4[p] | b5[p] << 8):
+                status |= OUT_OF_RANGE
+            p += 8
+            offset_low, offset_high = b0[p] | b1[p] << 8, (b2[p] | b3[p] << 8 ^ 0x8000) - 0x8000
+            if counts:
+                high = max(-0x3FFF, min((high ^ 0x8000) - 0x8000 - offset_high, 0x3FFF))
+                steps = (high << 16) + low - offset_low >> b4[p]
+            else:
+                exponent = high >> 7 & 0xFF
+                if exponent == 0xFF:
+                    status = NOT_FINITE
+                    break
+                steps = (high & 0x7F | 0x80) << 22 | low << 6
+                shift = b4[p] - exponent
+                steps = ((steps >> shift if shift < 30 else 0) + 1) >> 1 if shift > 0 else 1 << 28
+                steps = (-steps if invert else steps) - (offset_high << 16 | offset_low)
+            limit = 0x8000 >> b5[p]
+            if -limit <= steps < limit:
+                codes[i] = steps << b5[p] >> narrow
+            else:
+                codes[i] = (-0x8000 if steps < 0 else 0x7FFF) >> narrow
+                status |= CLIPPED
+            p += 8
+            i += 1
+        codes[count] = 0  # The second column of an odd last tile.
+        yield status
+
+
+def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) -> "Iterator[int]":
+    b0, b1, b2, b3, b4, b5, b6, b7 = file
+    p = j = s0 = s1 = s2 = s3 = 0  # The first 16 locals are the fastest.
+    wide, count, columns, start = stage[0] == DENSE16, stage[4], stage[5], stage[9]
+    while True:
+        p = start
+        i = 0
+        while i < count:
+            j = s0 = s1 = s2 = s3 = 0
+            while j < columns:
+                x0, x1 = codes[j], codes[j + 1]
+                excess = x0 + x1 << 7  # Even rows are stored plus 128, and the xor makes odd rows so too.
+                s0 += b0[p] * x0 + b2[p] * x1 - excess
+                s1 += (b1[p] ^ 128) * x0 + (b3[p] ^ 128) * x1 - excess
+                s2 += b4[p] * x0 + b6[p] * x1 - excess
+                s3 += (b5[p] ^ 128) * x0 + (b7[p] ^ 128) * x1 - excess
+                p += 8
+                j += 2
+            if wide:
+                s0, s1 = s1 + (s0 >> 8), s3 + (s2 >> 8)
+            j = i + (2 if wide else 4)
+            while i < j:
+                multiplier = (b2[p] | b3[p] << 8 ^ 0x8000) - 0x8000
+                bias = b4[p] | b5[p] << 8 | b6[p] << 16 | (b7[p] ^ 128) - 128 << 24
+                values[i] = (s0 >> b0[p]) * multiplier + bias >> b1[p]
+                s0, s1, s2 = s1, s2, s3
+                p += 8
+                i += 1
+        yield 0
+
+
+def _curve(file: "File", stage: "Stage", values: list[int], codes: list[int]) -> "Iterator[int]":
+    b0, b1, b2, b3 = file[:4]
+    _, tail, below, above, count, segments, top, centre, table, _ = stage
+    last = (segments << 11) - 1
+    while True:
+        status = i = 0
+        while i < count:
+            level = values[i]
+            if level < 0:
+                level = 0
+                status |= below
+            if segments:
+                inside = level if level < last else last
+                p = table + (inside >> 11 << 1)
+                left = b0[p] | b1[p] << 8
+                rise = ((b2[p] | b3[p] << 8) - left) * (inside & 2047) + 1024 >> 11
+                level = left + rise + (level - inside >> tail)
+            if level > top:
+                level = top
+                status |= above
+            codes[i] = level - centre
+            i += 1
+        yield status
+
+
+def _softmax(file: "File", stage: "Stage", values: list[int]) -> "Iterator[int]":
+    b0, b1, b2, _, b4, b5, b6, _ = file
+    fraction_bits, count, table = stage[1], stage[4], stage[8]
+    mask = (1 << fraction_bits) - 1
+    while True:
+        highest = values[0]
+        for i in range(1, count):
+            if values[i] > highest:
+                highest = values[i]
+        total = 0
+        for i in range(count):
+            below = highest - values[i]
+            halvings = below >> fraction_bits + 7
+            p = table + ((below >> fraction_bits & 127) << 2)
+            power = b0[p] | b1[p] << 8 | b2[p] << 16
+            power -= (power - (b4[p] | b5[p] << 8 | b6[p] << 16)) * (below & mask) >> fraction_bits
+            values[i] = power = (power >> halvings) + 1 >> 1 if halvings < 30 else 0
+            total += power
+        shift = 6
+        while total >> 20:
+            total >>= 1
+            shift += 1
+        # 2**39 // total, as two digits of ten bits.
+        high, low = (1 << 29) // total, ((1 << 29) % total << 10) // total
+        for i in range(count):
+            values[i] = values[i] * high + (values[i] * low >> 10) >> shift
+        yield 0
+
+
+def _finish(file: "File", stage: "Stage", source: list[int], values: list[int]) -> "Iterator[int]":
+    b0, b1, b2, b3, b4, b5, b6, b7 = file
+    while True:
+        p = stage[9]
+        for i in range(stage[4]):
+            multiplier = (b2[p] | b3[p] << 8 ^ 0x8000) - 0x8000
+            bias = b4[p] | b5[p] << 8 | b6[p] << 16 | (b7[p] ^ 128) - 128 << 24
+            value = (source[i] >> b0[p]) * multiplier + bias >> b1[p]
+            p += 8
+            low = b0[p] | b1[p] << 8 | b2[p] << 16 | (b3[p] ^ 128) - 128 << 24
+            high = b4[p] | b5[p] << 8 | b6[p] << 16 | (b7[p] ^ 128) - 128 << 24
+            values[i] = low if value < low else high if value > high else value
+            p += 8
+        yield 0
+
+
+def _outputs(file: "File", stage: "Stage", values: list[int], halves: array) -> "Iterator[int]":
+    counts, count, exponents = stage[0] == COUNTS_OUT, stage[4], file[0][stage[9] :]
+    while True:
+        for i in range(count):
+            value = values[i]
+            high = 0
+            if value and not counts:
+                high = exponents[i] + 23 << 7
+                if value < 0:
+                    value = -value
+                    high |= 0x8000
+                step = 16
+                while step:  # Moves the leading one to bit 23, from where it carries into the exponent.
+                    if not value >> 24 - step:
+                        value <<= step
+                        high -= step << 7
+                    step >>= 1
+            halves[i + i], halves[i + i + 1] = value & 0xFFFF, high + (value >> 16) & 0xFFFF
+        yield 0
+
+
+def _forward(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Iterator[int]":
+    file = [model.data[k:] for k in range(8)]
+    code_count, value_count = model.widths()
+    codes, values = [0] * (code_count + 1), [0] * value_count
+    halves, whole = array("H", bytes(4 * model.outputs)), "%ds" % (4 * model.outputs)
+    stages = []
+    for stage in model.stages:
+        op = stage[0]
+        if op <= COUNTS_IN:
+            stages.append(_inputs(file, stage, x, codes))
+        elif op <= DENSE16:
+            stages.append(_dense(file, stage, codes, values))
+        elif op <= S_CURVE:
+            stages.append(_curve(file, stage, values, codes))
+        elif op == SOFTMAX:
+            stages.append(_softmax(file, stage, values))
+        elif op == FINISH:
+            stages.append(_finish(file, stage, codes if stage[1] else values, values))
+        else:
+            stages.append(_outputs(file, stage, values, halves))
+    while True:
+        status = 0
+        for running in stages:
+            for flags in running:
+                status |= flags
+                break
+            if status == NOT_FINITE:
+                for i in range(0 if model.counts_out else model.outputs):
+                    halves[i + i], halves[i + i + 1] = 0, 0x7FC0
+                break
+        if status != NOT_FINITE or not model.counts_out:
+            pack_into(whole, y, 0, bytes(halves) if NEEDS_BYTES else halves)
+        last_status[0] = status
+        yield status
+
+
+def address(buffer: memoryview) -> int:
+    """Bytes are read one by one here, so any place is aligned enough."""
+    return 0
+
+
+def bind(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Callable[[], int]":
+    return as_function(lambda: _forward(model, x, y, last_status))

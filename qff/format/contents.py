@@ -1,0 +1,18 @@
+"""Everything that a .qff file holds."""
+
+from dataclasses import dataclass
+
+from qff.network import Decision
+from qff.program import Program
+from qff.proof.result import Proof
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    program: Program
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    named_inputs: bool = True  # False where the names are only x0, x1, ...: columns are then taken in order.
+    decision: Decision | None = None
+    measured_error: tuple[float, ...] | None = None
+    proof: Proof | None = None

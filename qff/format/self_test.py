@@ -1,0 +1,21 @@
+"""The answer that a file expects from the row that it carries."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qff.program import Program
+from uqff.layout import Layout
+
+
+def stored_rows(layout: Layout) -> NDArray[Any]:
+    """Three rows: the low end of each input's range, the high end, and the self-test's."""
+    words = np.array([layout.input_words(index) for index in range(layout.inputs)], np.uint32)
+    return words.view(np.int32 if layout.counts_in else np.float32).T
+
+
+def expected_checksum(layout: Layout, program: Program) -> int:
+    outputs, status = program.run(stored_rows(layout)[2:])
+    return zlib.crc32(outputs.astype(outputs.dtype.newbyteorder("<")).tobytes(), int(status[0]))

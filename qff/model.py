@@ -1,0 +1,80 @@
+"""A quantized model, as Python programs use it."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from qff.arrays import Floats
+from qff.atomic import replacing
+from qff.errors import QffError
+from qff.format.reader import decode
+from qff.program import Answers
+
+MAX_FILE_BYTES = 256 << 20
+
+
+class Model:
+    """The bytes of a .qff file, and a simulator of the board that runs them."""
+
+    def __init__(self, data: bytes) -> None:
+        contents = decode(data)
+        self.data = data
+        self.program = contents.program
+        self.input_names, self.output_names = contents.input_names, contents.output_names
+        self.column_names = contents.input_names if contents.named_inputs else None
+        self.decision = contents.decision
+        self.measured_error = contents.measured_error
+        self.proof = contents.proof
+
+    @property
+    def input_ranges(self) -> Floats:
+        """The low and high end of each input, in physical units."""
+        inputs, counts = self.program.inputs, self.program.input_counts
+        ends = np.stack([inputs.low, inputs.high])
+        # float32 by its shortest decimal, so that a range typed as 0.1 reads back as 0.1.
+        return np.sort(counts.physical(ends) if counts else ends.astype(np.float32).astype(str).astype(float), 0).T
+
+    def run(self, rows: Any) -> Answers:
+        """The board's outputs and status for one row, a batch, or a CSV or .npy file. Counts go in as counts."""
+        from qff.rows import read_rows
+
+        single = not isinstance(rows, str | os.PathLike) and np.ndim(rows) == 1 and len(rows) == len(self.input_names)
+        values = read_rows(np.array([rows]) if single else rows, len(self.input_names), self.column_names, finite=False)
+        answers = self.program.run(self.board_inputs(values.values))
+        return Answers(answers.outputs[0], answers.status[0]) if single else answers
+
+    def predict(self, rows: ArrayLike) -> NDArray[Any]:
+        """The outputs of ``run``, whatever their status."""
+        return self.run(rows).outputs
+
+    def board_inputs(self, values: Floats) -> NDArray[Any]:
+        """Rows as ``net.input`` would hold them."""
+        if not self.program.inputs.counts:
+            with np.errstate(over="ignore"):
+                return values.astype(np.float32)
+        whole = (values == np.rint(values)) & (values >= -(1 << 31)) & (values < 1 << 31)
+        if not whole.all():
+            row, column = np.argwhere(~whole)[0]
+            raise QffError(
+                f"this model takes counts, which are 32-bit whole numbers, "
+                f"but {self.input_names[column]} is {values[row, column]:.10g} in data row {row + 1}"
+            )
+        return values.astype(np.int32)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with replacing(path) as file:
+            file.write(self.data)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    try:
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise QffError(f"over {MAX_FILE_BYTES >> 20} MB, which no .qff file is")
+            return Model(file.read(MAX_FILE_BYTES))
+    except OSError as error:
+        raise QffError(f"cannot read {path}: {error.strerror}") from None
+    except QffError as error:
+        raise QffError(f"{path}: {error}") from None

@@ -1,0 +1,1 @@
+"""Sources of the unrolled kernels in device/uqff."""

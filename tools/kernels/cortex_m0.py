@@ -1,0 +1,177 @@
+"""The hot loops in ARMv6-M. Codes are words, so that LDM fetches them two at a time."""
+
+from tools.kernels.skeleton import Core, rescale
+
+_UNROLLED_TILES = 4  # As many as a conditional branch can reach back over.
+_TILE_BYTES = 52
+
+
+def _tile() -> str:
+    # A halfword is 256 * odd + even + 128. It is multiplied whole, and the odd row's sum comes off afterwards.
+    def two_rows(word: str, halfwords: str, odd: str) -> str:
+        return f"""
+            sxth r6, {word}; asrs r7, r6, #8; muls r6, r2, r6; muls r7, r2, r7; add {halfwords}, r6; add {odd}, r7
+            asrs r6, {word}, #16; asrs r7, r6, #8; muls r6, r3, r6; muls r7, r3, r7; add {halfwords}, r6; add {odd}, r7
+        """
+
+    return "ldm r1!, {r2, r3}; ldm r0!, {r4, r5}" + two_rows("r4", "r8", "r9") + two_rows("r5", "r10", "r11")
+
+
+def _even_row(into: str, halfwords: str, odd: str) -> str:
+    return f"mov {into}, {halfwords}; lsls r4, {odd}, #8; subs {into}, r4"
+
+
+_STORE_TWO = f"""
+    ldm r0!, {{r4-r7}}
+    {rescale("r2", "r4", "r5", "r1")}
+    {rescale("r3", "r6", "r7", "r1")}
+    ldr r1, [sp, #TO]; stm r1!, {{r2, r3}}; str r1, [sp, #TO]
+"""
+
+
+def _interpolate(value: str, left: str, rise: str, half: str) -> str:
+    return f"""
+        lsrs {rise}, {value}, #11; lsls {rise}, #1; add {rise}, r10
+        ldrh {left}, [{rise}]; ldrh {rise}, [{rise}, #2]; subs {rise}, {left}
+        lsls {value}, #21; lsrs {value}, #21; muls {value}, {rise}, {value}
+        add {value}, {half}; asrs {value}, #11; adds {value}, {left}
+    """
+
+
+class CortexM0(Core):
+    backend = "thumb"
+    cpu = "cortex-m0plus"
+    save_high = """
+        mov r12, r4; mov r4, r8; mov r7, r9; push {r4, r7, lr}
+        mov r4, r10; mov r7, r11; push {r4, r7}; mov r4, r12
+    """
+    restore_high = "pop {r1-r4}; mov r10, r1; mov r11, r2; mov r8, r3; mov r9, r4; pop {pc}"
+    load_code = "ldm r2!, {r3}"
+
+    def inputs(self, counts: bool) -> str:
+        count_steps = """
+            subs r4, r3, r4; cmp r4, r5; bls 2f; mov r9, r1
+        2:  subs r3, r7; bvc 3f; asrs r3, #31; movs r4, #1; lsls r4, #31; eors r3, r4
+        3:  ldm r0!, {r7}; asrs r3, r7
+        """
+        float_steps = """
+            asrs r6, r3, #31; lsrs r6, #1; eors r6, r3  @ a key that sorts as the float does
+            subs r4, r6, r4; cmp r4, r5; bls 2f; mov r9, r1
+        2:  lsls r4, r3, #1; lsrs r4, #24; cmp r4, #255; beq not_finite
+            ldrb r5, [r0]; subs r4, r5, r4; bpl 3f; movs r4, #0  @ the shift
+        3:  asrs r6, r3, #31
+            lsls r3, #9; adds r3, #1; movs r5, #4; rors r3, r5  @ 29 bits of mantissa
+            movs r5, #0; lsrs r3, r4; adcs r3, r5; eors r3, r6; subs r3, r6; subs r3, r7
+            ldm r0!, {r7}
+        """
+        return f"""
+            mov r11, r3; mvns r3, r3; lsrs r3, #17; mov lr, r3
+        1:  ldm r1!, {{r3}}; ldm r0!, {{r4, r5, r7}}
+            {count_steps if counts else float_steps}
+            sxth r4, r3; cmp r4, r3; bne 4f
+            lsrs r7, #8; lsls r3, r7; sxth r4, r3; cmp r4, r3; beq 5f
+        4:  asrs r3, #31; mov r4, lr; eors r3, r4; mov r11, r1  @ saturate
+        5:  mov r4, r10; asrs r3, r4; add r8, r3
+            stm r2!, {{r3}}; cmp r0, r12; bne 1b
+            movs r3, #0; str r3, [r2]
+            cmp r3, r9; beq 6f; adds r3, #OUT_OF_RANGE
+        6:  mov r4, r11; cmp r4, #0; beq 7f; adds r3, #CLIPPED
+        7:
+        """
+
+    def dense(self) -> str:
+        return f"""
+            str r2, [sp, #TO]; lsls r2, r3, #2; adds r2, r1; mov r12, r2
+            lsrs r3, #1; negs r3, r3; movs r2, #{_UNROLLED_TILES - 1}; ands r3, r2  @ tiles to skip
+            movs r2, #{_TILE_BYTES}; muls r3, r2, r3; bl first_group
+        tiles:
+            {_tile() * _UNROLLED_TILES}
+            cmp r1, r12; bne tiles
+            mov r3, r9
+            {_even_row("r2", "r8", "r3")}
+            ldr r1, [sp, #WIDE]; cmp r1, #0; bne wide
+            {_STORE_TWO}
+            mov r3, r11
+            {_even_row("r2", "r10", "r3")}
+        last_two:
+            {_STORE_TWO}
+            ldr r2, [sp, #END]; cmp r1, r2; beq 1f
+        group:
+            ldr r1, [sp, #EXCESS]; mov r8, r1; mov r10, r1; movs r1, #0; mov r9, r1; mov r11, r1
+            ldr r1, [sp, #CODES]; bx lr
+        first_group:
+            add lr, r3; b group  @ lr is where each group enters the tiles
+        1:  bl next
+        wide:
+            asrs r2, #8; adds r2, r3; mov r5, r11
+            {_even_row("r3", "r10", "r5")}
+            asrs r3, #8; adds r3, r5; b last_two
+        """
+
+    def clamp(self) -> str:
+        def one(value: str) -> str:
+            return f"""
+                orrs r7, {value}; asrs r0, {value}, #31; bics {value}, r0
+                cmp {value}, r3; bls 2f; movs {value}, r3; mov r9, r1
+            2:  subs {value}, r4; add r8, {value}
+            """
+
+        pair = f"ldm r1!, {{r5, r6}} {one('r5')} {one('r6')} stm r2!, {{r5, r6}}\n"
+        return f"""
+            ldrh r3, [r0, #TOP]; ldrh r4, [r0, #CENTRE]
+        1:  {pair * 2}
+            cmp r1, r12; bne 1b
+        """
+
+    def table(self) -> str:
+        return f"""
+            ldrh r3, [r0, #SIZE]; lsls r3, #11; subs r3, #1; mov r11, r3
+            movs r3, #1; lsls r3, #10; mov lr, r3
+        1:  ldm r1!, {{r3}}; orrs r7, r3; asrs r4, r3, #31; bics r3, r4
+            mov r4, r11; subs r6, r3, r4; asrs r4, r6, #31; bics r6, r4; subs r3, r6  @ r6 is past the table's end
+            {_interpolate("r3", "r4", "r5", "lr")}
+            ldrb r4, [r0, #SHIFT]; lsrs r6, r4; adds r3, r6
+            ldrh r4, [r0, #TOP]; cmp r3, r4; bls 2f; movs r3, r4; mov r9, r1
+        2:  ldrh r4, [r0, #CENTRE]; subs r3, r4; add r8, r3
+            stm r2!, {{r3}}; cmp r1, r12; bne 1b
+        """
+
+    def s_curve(self) -> str:
+        def one(value: str) -> str:
+            return f"""
+                cmp {value}, r7; bls 2f; asrs r4, {value}, #31; movs {value}, r7; bics {value}, r4
+            2:  {_interpolate(value, "r3", "r4", "r0")}
+                add r8, {value}
+            """
+
+        # The centre comes off with the rounding half, before the shift.
+        return f"""
+            ldrh r3, [r0, #CENTRE]; lsls r3, #1; movs r0, #1; subs r0, r3; lsls r0, #10
+            mvns r7, r7; lsrs r7, #12
+        1:  ldm r1!, {{r5, r6}}
+            {one("r5")}
+            {one("r6")}
+            stm r2!, {{r5, r6}}; cmp r1, r12; bne 1b
+        """
+
+    def reciprocal(self) -> str:
+        return """
+            b 7f
+        6:  lsrs r0, #1; adds r6, #1
+        7:  lsrs r2, r0, #20; bne 6b
+            movs r4, #1; lsls r2, r4, #18; lsls r4, #11  @ the quotient's marker leaves after 21 steps
+        8:  lsls r2, #1; cmp r2, r0; bcc 9f; subs r2, r0
+        9:  adcs r4, r4; bcc 8b
+            lsls r5, r4, #22; lsrs r5, #22; lsrs r4, #10
+        """
+
+    def float_bits(self) -> str:
+        normalise = "".join(
+            f"lsrs r6, r3, #{24 - step}; bne 1f; lsls r3, #{step}; subs r4, #{step}\n1:\n" for step in (16, 8, 4, 2, 1)
+        )
+        return f"""
+            asrs r5, r3, #31; eors r3, r5; subs r3, r5; adds r4, #23
+            {normalise}
+            cmp r3, #0; beq 2f; lsls r4, #23; adds r3, r4; lsls r5, #31; orrs r3, r5
+        2:
+        """

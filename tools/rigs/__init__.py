@@ -1,0 +1,1 @@
+"""Real interpreters and emulated cores that run device/uqff."""
