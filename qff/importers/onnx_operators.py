@@ -20,9 +20,16 @@ from qff.importers.refusals import unsupported
 _ELEMENTWISE = {
     **{name: name.lower() for name in ("Add", "Sqrt", "Exp", "Log", "Abs", "Sign", "Reciprocal", "Erf", "Where")},
     **{name: name.lower() for name in ("Greater", "Less", "Equal", "IsNaN")},
-    **{"Sub": "subtract", "Mul": "multiply", "Div": "divide", "Neg": "negative", "Pow": "power"},
-    **{"GreaterOrEqual": "greater_equal", "LessOrEqual": "less_equal"},
-    **{"Not": "logical_not", "And": "logical_and", "Or": "logical_or"},
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Neg": "negative",
+    "Pow": "power",
+    "GreaterOrEqual": "greater_equal",
+    "LessOrEqual": "less_equal",
+    "Not": "logical_not",
+    "And": "logical_and",
+    "Or": "logical_or",
 }
 _VARIADIC = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
 # Operator: the activation, and its attributes with their defaults.

@@ -1,0 +1,107 @@
+"""Rows of inputs, from CSV, ``.npy`` or memory."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qff import limits
+from qff.arrays import Floats
+from qff.errors import QffError
+from qff.rows.columns import Wanted, check_size
+from qff.rows.csv_file import read_csv
+
+__all__ = ["Rows", "read_rows"]
+
+
+class Rows(NamedTuple):
+    names: tuple[str, ...] | None
+    values: Floats
+
+
+def read_rows(
+    source: Any,
+    count: int,
+    names: Sequence[str] | None = None,
+    columns: Sequence[str | int] | None = None,
+    finite: bool = True,
+) -> Rows:
+    """Read at least one row of ``count`` values, in the model's order.
+
+    ``names`` are the model's input names, and are returned if given; otherwise the header's are. ``columns`` picks
+    columns by name, by number from 1, or as a span such as ``"2-5"``. ``finite=False`` lets NaN and infinity through.
+    """
+    picks = columns.split(",") if isinstance(columns, str) else columns or ()
+    wanted = Wanted(count, tuple(names or ()), tuple(str(pick).strip() for pick in picks))
+    if not isinstance(source, str | os.PathLike):
+        return _from_memory(source, wanted, finite)
+    path = Path(source)
+    try:
+        limits.check_file(path, limits.MAX_ROWS_BYTES)
+        if path.suffix.lower() == ".npy":
+            return _from_memory(_map_npy(path), wanted, finite)
+        return Rows(*read_csv(path, wanted, finite))
+    except QffError as error:
+        raise QffError(f"{path}: {error}") from None
+    except OSError as error:
+        raise QffError(f"{path}: {error.strerror or error}") from None
+
+
+def _map_npy(path: Path) -> Any:
+    """Mapped, so that the limits are checked before anything is allocated."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except OSError:
+        raise
+    except Exception as error:  # NumPy's header parser raises errors of several kinds.
+        raise QffError(f"this is not a whole .npy file of numbers ({error})") from None
+
+
+def _from_memory(source: Any, wanted: Wanted, finite: bool) -> Rows:
+    header = None
+    if hasattr(source, "columns"):
+        header = [str(name) for name in source.columns]
+    elif hasattr(source, "detach"):
+        source = source.detach().cpu().double()
+    try:
+        array = np.asarray(source)
+    except ValueError:
+        raise QffError("the rows differ in length") from None
+    if array.ndim == 0:
+        raise QffError(f"rows are a path, an array, a list of lists or a DataFrame, not a {type(source).__name__}")
+    if array.dtype.names:
+        header = list(array.dtype.names)
+    elif array.ndim == 1:
+        array = array[:, None] if wanted.count == 1 and not wanted.columns else array[None]
+    check_size(len(array), wanted.count)
+    if len(array) == 0:
+        raise QffError("there are no rows")
+    if array.ndim > 2:
+        array = array.reshape(len(array), -1)
+
+    picked, names = wanted.choose(header, len(header) if header else array.shape[1])
+    values = np.empty((len(array), len(picked)))
+    for place, column in enumerate(picked):
+        cells = array[array.dtype.names[column]] if array.dtype.names else array[:, column]
+        values[:, place] = _floats(cells, repr(header[column]) if header else str(column + 1))
+    if finite and not np.isfinite(values).all():
+        row, place = np.argwhere(~np.isfinite(values))[0]
+        label = repr(header[picked[place]]) if header else picked[place] + 1
+        raise QffError(f"row {row + 1}, column {label} is {values[row, place]}; these rows must be finite")
+    return Rows(names, values)
+
+
+def _floats(cells: Any, label: str) -> Any:
+    if cells.ndim != 1 or cells.dtype.kind not in "biufOUS":
+        raise QffError(f"column {label} holds {cells.dtype} values, which are not real numbers")
+    if cells.dtype.kind in "biuf":
+        return cells
+    numbers = []
+    for row, cell in enumerate(cells.tolist(), 1):
+        try:
+            numbers.append(float(cell))
+        except (TypeError, ValueError, OverflowError):
+            raise QffError(f"row {row}, column {label} is {cell!r:.40}, which is not a number") from None
+    return numbers
