@@ -5,7 +5,7 @@ that yields its flags. ``file[k][p]`` is byte ``p + k`` of the model, which spar
 """
 
 from array import array
-from struct import pack_into
+from struct import pack_into, unpack_from
 
 from .frames import NEEDS_BYTES, as_function
 from .layout import CLIPPED, COUNTS_IN, COUNTS_OUT, DENSE16, FINISH, NOT_FINITE, OUT_OF_RANGE, S_CURVE, SOFTMAX
@@ -21,50 +21,45 @@ if TYPE_CHECKING:
 
 
 def _inputs(file: "File", stage: "Stage", x: memoryview, codes: list[int]) -> "Iterator[int]":
-    b0, b1, b2, b3, b4, b5, b6, b7 = file
-    counts, narrow, count, start = stage[0] == COUNTS_IN, stage[1], stage[4], stage[9]
+    counts, narrow, count = stage[0] == COUNTS_IN, stage[1], stage[4]
+    records = [unpack_from("<5HhBB", file[0], stage[9] + 16 * i) for i in range(count)]
     halves, whole = array("H", bytes(4 * count)), "%ds" % (4 * count)
     while True:
         pack_into(whole, halves, 0, bytes(x) if NEEDS_BYTES else x)
         status = i = 0
-        p = start
-        while i < count:
-            low, high = halves[i + i], halves[i + i + 1]
+        for from_low, from_high, span_low, span_high, offset_low, offset_high, shift, boost in records:
+            low = halves[i + i]
+            high = halves[i + i + 1]
             # A negative float's other bits are inverted, so that keys sort as the floats do.
-            invert = 0 if counts or high < 0x8000 else 0xFFFF
-            over = (low ^ invert) - (b0[p] | b1[p] << 8)
-            past = ((high ^ invert >> 1) - (b2[p] | b3[p] << 8) + (over >> 16) & 0xFFFF) - (b6[p] | b7[p] << 8)
-            if past >= 0 and (past or over & 0xFFFF > b4[p] | b5[p] << 8):
+            invert = 0 if high < 0x8000 or counts else 0xFFFF
+            key_low = (low ^ invert) - from_low
+            key_high = (high ^ invert >> 1) - from_high + (key_low >> 16) & 0xFFFF
+            if key_high >= span_high and (key_high > span_high or key_low & 0xFFFF > span_low):
                 status |= OUT_OF_RANGE
-            p += 8
-            offset_low, offset_high = b0[p] | b1[p] << 8, (b2[p] | b3[p] << 8 ^ 0x8000) - 0x8000
             if counts:
-                high = max(-0x3FFF, min((high ^ 0x8000) - 0x8000 - offset_high, 0x3FFF))
-                steps = (high << 16) + low - offset_low >> b4[p]
+                high = (high ^ 0x8000) - 0x8000 - offset_high
+                high = -0x3FFF if high < -0x3FFF else 0x3FFF if high > 0x3FFF else high
+                steps = (high << 16) + low - offset_low >> shift
             else:
-                exponent = high >> 7 & 0xFF
-                if exponent == 0xFF:
+                if high & 0x7F80 == 0x7F80:
                     status = NOT_FINITE
                     break
-                steps = (high & 0x7F | 0x80) << 22 | low << 6
-                shift = b4[p] - exponent
-                steps = ((steps >> shift if shift < 30 else 0) + 1) >> 1 if shift > 0 else 1 << 28
+                shift -= high >> 7 & 0xFF
+                steps = (((high & 0x7F | 0x80) << 22 | low << 6) >> shift) + 1 >> 1 if shift > 0 else 1 << 28
                 steps = (-steps if invert else steps) - (offset_high << 16 | offset_low)
-            limit = 0x8000 >> b5[p]
-            if -limit <= steps < limit:
-                codes[i] = steps << b5[p] >> narrow
+            if -1 <= steps >> 15 - boost <= 0:
+                codes[i] = steps << boost >> narrow
             else:
                 codes[i] = (-0x8000 if steps < 0 else 0x7FFF) >> narrow
                 status |= CLIPPED
-            p += 8
             i += 1
         codes[count] = 0  # The second column of an odd last tile.
         yield status
 
 
 def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) -> "Iterator[int]":
+    p = j = x0 = x1 = excess = s0 = s1 = s2 = s3 = 0  # The first 16 locals are the fastest.
     b0, b1, b2, b3, b4, b5, b6, b7 = file
-    p = j = s0 = s1 = s2 = s3 = 0  # The first 16 locals are the fastest.
     wide, count, columns, start = stage[0] == DENSE16, stage[4], stage[5], stage[9]
     while True:
         p = start
@@ -72,7 +67,8 @@ def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) ->
         while i < count:
             j = s0 = s1 = s2 = s3 = 0
             while j < columns:
-                x0, x1 = codes[j], codes[j + 1]
+                x0 = codes[j]
+                x1 = codes[j + 1]
                 excess = x0 + x1 << 7  # Even rows are stored plus 128, and the xor makes odd rows so too.
                 s0 += b0[p] * x0 + b2[p] * x1 - excess
                 s1 += (b1[p] ^ 128) * x0 + (b3[p] ^ 128) * x1 - excess
@@ -130,11 +126,10 @@ def _softmax(file: "File", stage: "Stage", values: list[int]) -> "Iterator[int]"
         total = 0
         for i in range(count):
             below = highest - values[i]
-            halvings = below >> fraction_bits + 7
             p = table + ((below >> fraction_bits & 127) << 2)
             power = b0[p] | b1[p] << 8 | b2[p] << 16
             power -= (power - (b4[p] | b5[p] << 8 | b6[p] << 16)) * (below & mask) >> fraction_bits
-            values[i] = power = (power >> halvings) + 1 >> 1 if halvings < 30 else 0
+            values[i] = power = (power >> (below >> fraction_bits + 7)) + 1 >> 1
             total += power
         shift = 6
         while total >> 20:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @micropython.asm_thumb
 def _entry() -> uint:
     data(2,
-0xF000,0xFF47, # bl end
+0xF000,0xFF4D, # bl end
 0xE92D,0x4F00, # entry: push {r8-r11, lr}
 0xB47E, # push {r1-r6}
 0xB088, # sub sp, #32
@@ -27,15 +27,15 @@ def _entry() -> uint:
 0xBF00, # nop
 0xF000,0xF814, # bl floats_in
 0xF000,0xF866, # bl counts_in
-0xF000,0xF98C, # bl dense
-0xF000,0xF98A, # bl dense
+0xF000,0xF992, # bl dense
+0xF000,0xF990, # bl dense
 0xF000,0xF890, # bl clamp
-0xF000,0xF8E1, # bl table
-0xF000,0xF928, # bl s_curve
-0xF000,0xFE7F, # bl softmax
-0xF000,0xFEC9, # bl finish
-0xF000,0xFF06, # bl floats_out
-0xF000,0xFEF9, # bl counts_out
+0xF000,0xF8E7, # bl table
+0xF000,0xF92E, # bl s_curve
+0xF000,0xFE85, # bl softmax
+0xF000,0xFECF, # bl finish
+0xF000,0xFF0C, # bl floats_out
+0xF000,0xFEFF, # bl counts_out
 0x8883, # floats_in: ldrh r3, [r0, #COUNT]
 0x7844, # ldrb r4, [r0, #SHIFT]
 0x990A, # ldr r1, [sp, #INPUT]
@@ -85,7 +85,7 @@ def _entry() -> uint:
 0x005B, # lsls r3, #1
 0xEA43,0x73D9, # orr r3, r3, r9, lsr #31
 0x9300, # str r3, [sp, #STATUS]
-0xF000,0xF935, # bl dense
+0xF000,0xF93B, # bl dense
 0x990D, # not_finite: ldr r1, [sp, #NAN_COUNT]
 0x9A0B, # ldr r2, [sp, #OUTPUT]
 0x23FF, # movs r3, #0xFF
@@ -97,7 +97,7 @@ def _entry() -> uint:
 0x3901, # 2: subs r1, #1
 0xD5FC, # bpl 1b
 0x2004, # movs r0, #NOT_FINITE
-0xF000,0xFED0, # bl leave
+0xF000,0xFED6, # bl leave
 0x8883, # counts_in: ldrh r3, [r0, #COUNT]
 0x7844, # ldrb r4, [r0, #SHIFT]
 0x990A, # ldr r1, [sp, #INPUT]
@@ -134,7 +134,7 @@ def _entry() -> uint:
 0x005B, # lsls r3, #1
 0xEA43,0x73D9, # orr r3, r3, r9, lsr #31
 0x9300, # str r3, [sp, #STATUS]
-0xF000,0xF8F8, # bl dense
+0xF000,0xF8FE, # bl dense
 0x9001, # clamp: str r0, [sp, #HEADER]
 0x8882, # ldrh r2, [r0, #COUNT]
 0x9909, # ldr r1, [sp, #VALUES]
@@ -147,16 +147,22 @@ def _entry() -> uint:
 0x46B9, # mov r9, r7
 0xF8B0,0xA008, # ldrh r10, [r0, #TOP]
 0xF8B0,0xB00A, # ldrh r11, [r0, #CENTRE]
+0x7883, # ldrb r3, [r0, #BELOW]
 0xEA4B,0x4B0B, # orr r11, r11, r11, lsl #16
 0xF04F,0x1E01, # mov lr, #0x10001
-0xC978, # 1: ldm r1!, {r3-r6}
+0xB13B, # cbz r3, 3f
+0x4608, # mov r0, r1
+0xC878, # 1: ldm r0!, {r3-r6}
 0x431F, # orrs r7, r3
-0xEA23,0x73E3, # bic r3, r3, r3, asr #31
 0x4327, # orrs r7, r4
-0xEA24,0x74E4, # bic r4, r4, r4, asr #31
 0x432F, # orrs r7, r5
-0xEA25,0x75E5, # bic r5, r5, r5, asr #31
 0x4337, # orrs r7, r6
+0x4560, # cmp r0, r12
+0xD1F8, # bne 1b
+0xC978, # 3: ldm r1!, {r3-r6}
+0xEA23,0x73E3, # bic r3, r3, r3, asr #31
+0xEA24,0x74E4, # bic r4, r4, r4, asr #31
+0xEA25,0x75E5, # bic r5, r5, r5, asr #31
 0xEA26,0x76E6, # bic r6, r6, r6, asr #31
 0xEA43,0x0004, # orr r0, r3, r4
 0x4328, # orrs r0, r5
@@ -187,7 +193,7 @@ def _entry() -> uint:
 0xFB25,0x880E, # smlad r8, r5, lr, r8
 0xC228, # stm r2!, {r3, r5}
 0x4561, # cmp r1, r12
-0xD1CD, # bne 1b
+0xD1D1, # bne 3b
 0x9801, # ldr r0, [sp, #HEADER]
 0x7881, # ldrb r1, [r0, #BELOW]
 0x78C2, # ldrb r2, [r0, #ABOVE]
@@ -201,7 +207,7 @@ def _entry() -> uint:
 0x4313, # orrs r3, r2
 0x9300, # 9: str r3, [sp, #STATUS]
 0x3010, # adds r0, #STAGE_SIZE
-0xF7FF,0xFF0F, # bl next
+0xF7FF,0xFF09, # bl next
 0x9001, # table: str r0, [sp, #HEADER]
 0x8882, # ldrh r2, [r0, #COUNT]
 0x9909, # ldr r1, [sp, #VALUES]
@@ -259,7 +265,7 @@ def _entry() -> uint:
 0x4313, # orrs r3, r2
 0x9300, # 9: str r3, [sp, #STATUS]
 0x3010, # adds r0, #STAGE_SIZE
-0xF7FF,0xFEC6, # bl next
+0xF7FF,0xFEC0, # bl next
 0x9001, # s_curve: str r0, [sp, #HEADER]
 0x8882, # ldrh r2, [r0, #COUNT]
 0x9909, # ldr r1, [sp, #VALUES]
@@ -316,7 +322,7 @@ def _entry() -> uint:
 0xD1BB, # bne 1b
 0x9801, # ldr r0, [sp, #HEADER]
 0x3010, # adds r0, #STAGE_SIZE
-0xF7FF,0xFE6A, # bl next
+0xF7FF,0xFE64, # bl next
 0x4646, # dense: mov r6, r8
 0x01F6, # lsls r6, #7
 0x4276, # negs r6, r6
@@ -955,7 +961,7 @@ def _entry() -> uint:
 0xFA4B,0xFB04, # asr r11, r11, r4
 0xE8AC,0x0F00, # stm r12!, {r8-r11}
 0x45BC, # cmp r12, r7
-0xF43F,0xA994, # beq next
+0xF43F,0xA98E, # beq next
 0xF8DD,0x8010, # group: ldr r8, [sp, #EXCESS]
 0x9905, # ldr r1, [sp, #FROM]
 0x9A07, # ldr r2, [sp, #REWIND]
@@ -982,7 +988,7 @@ def _entry() -> uint:
 0xE8AC,0x0500, # stm r12!, {r8, r10}
 0x45BC, # cmp r12, r7
 0xD1DA, # bne group
-0xF7FF,0xB96D, # b next
+0xF7FF,0xB967, # b next
 0x7846, # softmax: ldrb r6, [r0, #SHIFT]
 0x8882, # ldrh r2, [r0, #COUNT]
 0x9909, # ldr r1, [sp, #VALUES]
@@ -1051,7 +1057,7 @@ def _entry() -> uint:
 0x4561, # cmp r1, r12
 0xD1F5, # bne 5b
 0x4658, # mov r0, r11
-0xF7FF,0xF921, # bl next
+0xF7FF,0xF91B, # bl next
 0x7843, # finish: ldrb r3, [r0, #SHIFT]
 0x8882, # ldrh r2, [r0, #COUNT]
 0x9909, # ldr r1, [sp, #VALUES]
@@ -1080,7 +1086,7 @@ def _entry() -> uint:
 0xC108, # 3: stm r1!, {r3}
 0x4561, # cmp r1, r12
 0xD1ED, # bne 1b
-0xF7FF,0xF903, # bl next
+0xF7FF,0xF8FD, # bl next
 0x9A08, # finish_codes: ldr r2, [sp, #CODES]
 0xF932,0x3B02, # 1: ldrsh r3, [r2], #2
 0xC830, # ldm r0!, {r4, r5}
@@ -1100,7 +1106,7 @@ def _entry() -> uint:
 0xC108, # 3: stm r1!, {r3}
 0x4561, # cmp r1, r12
 0xD1EC, # bne 1b
-0xF7FF,0xF8ED, # bl next
+0xF7FF,0xF8E7, # bl next
 0x8882, # counts_out: ldrh r2, [r0, #COUNT]
 0x9909, # ldr r1, [sp, #VALUES]
 0x0092, # lsls r2, #2

@@ -99,16 +99,21 @@ class CortexM4(Core):
 
     def clamp(self) -> str:
         values = ("r3", "r4", "r5", "r6")
-        floor = "\n".join(f"orrs r7, {value}; bic {value}, {value}, {value}, asr #31" for value in values)
-        limit = "\n".join(f"cmp {value}, r10; itt hi; movhi {value}, r10; movhi r9, r1" for value in values)
+        signs = "; ".join(f"orrs r7, {value}" for value in values)
+        floor = "; ".join(f"bic {value}, {value}, {value}, asr #31" for value in values)
+        limit = "; ".join(f"cmp {value}, r10; itt hi; movhi {value}, r10; movhi r9, r1" for value in values)
+        # Signs get a pass of their own, which ReLU skips.
         return f"""
-            ldrh r10, [r0, #TOP]; ldrh r11, [r0, #CENTRE]; orr r11, r11, r11, lsl #16; mov lr, {_TWO_ONES}
-        1:  ldm r1!, {{r3-r6}}
+            ldrh r10, [r0, #TOP]; ldrh r11, [r0, #CENTRE]; ldrb r3, [r0, #BELOW]
+            orr r11, r11, r11, lsl #16; mov lr, {_TWO_ONES}; cbz r3, 3f
+            mov r0, r1
+        1:  ldm r0!, {{r3-r6}}; {signs}; cmp r0, r12; bne 1b
+        3:  ldm r1!, {{r3-r6}}
             {floor}
             orr r0, r3, r4; orrs r0, r5; orrs r0, r6; cmp r0, r10; bls 2f
             {limit}
         2:  {_store_pairs(("r3", "r4"), ("r5", "r6"), centres="r11", ones="lr")}
-            cmp r1, r12; bne 1b
+            cmp r1, r12; bne 3b
         """
 
     def table(self) -> str:

@@ -5,13 +5,13 @@ import textwrap
 
 
 def _tiles(count: int) -> list[str]:
-    # A column at a time, so that its code stays in a register for four products.
+    # A column at a time, so that its code stays in a register for four products. `+=` would spill the sum.
     lines = []
     for column in range(2 * count):
         lines.append(f"v = x[{column}]")
         for row in range(4):
             byte = f"w[{8 * (column // 2) + 2 * (column % 2) + 4 * (row // 2) + row % 2}]"
-            lines.append(f"s{row} += {f'({byte} ^ 128)' if row % 2 else byte} * v")
+            lines.append(f"s{row} = {f'({byte} ^ 128)' if row % 2 else byte} * v + s{row}")
     return [*lines, f"w = ptr8(int(w) + {8 * count})", f"x = ptr32(int(x) + {8 * count})"]
 
 
