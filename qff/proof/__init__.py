@@ -1,5 +1,20 @@
-"""Proves how far the board's answers can be from the float network's."""
+"""Proves how far the board's answers can be from the float network's. ``docs/proof.md`` has the argument."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from qff.proof.result import Proof
 
-__all__ = ["Proof"]
+if TYPE_CHECKING:
+    from qff.proof.prover import prove
+    from qff.proof.widening import tighten
+
+__all__ = ["Proof", "prove", "tighten"]
+_HOMES = {"prove": "qff.proof.prover", "tighten": "qff.proof.widening"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: reading a file needs only Proof.
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'qff.proof' has no attribute {name!r}")

@@ -1,0 +1,93 @@
+"""How far a ``Curve`` is from its float activation, and which of its values raise no flag."""
+
+import numpy as np
+
+from qff.arrays import Floats, Ints
+from qff.overflow import SMALL_INT
+from qff.program import Scale
+from qff.proof.forms import Span, Unprovable, slack
+from qff.proof.shapes import Shape
+from qff.proof.sources import shift_rounding
+from qff.stages import Curve
+from uqff.layout import TABLE_FRACTION_BITS
+
+_LENGTHS = 4 ** np.arange(16)
+_CELLS_AT_ONCE = 1 << 17
+
+
+class CurveError:
+    """Bounds ``after.real(level(v)) - f(before.real(v))`` on each straight segment of the curve."""
+
+    def __init__(self, curve: Curve, shape: Shape, before: Scale, after: Scale) -> None:
+        table = np.zeros(1, np.int64) if curve.table is None else curve.table
+        if table.min() < 0 or table.max() > curve.top or (curve.table is not None and len(table) < 2):
+            raise Unprovable
+        self._curve, self._before = curve, before
+        self._end = max(((len(table) - 1) << TABLE_FRACTION_BITS) - 1, 0)  # Where the tail starts.
+        self._tail_shift = 0 if curve.table is None else curve.tail_shift
+        at_top = self._end + ((curve.top - int(curve.levels(np.array(self._end)))) << self._tail_shift)
+        self.unflagged = (
+            0 if curve.flag_below else -np.inf,
+            at_top + (1 << self._tail_shift) - 1 if curve.flag_above else np.inf,
+        )
+        self.levels = Span(np.array(table.min(), float), np.array(curve.top, float)).scaled(after.step, after.zero)
+
+        # Outer segments grow from short ones, so that a slight overshoot of a limit costs only a slight error.
+        joints = np.arange(len(table) - 1) << TABLE_FRACTION_BITS
+        tail = self._end + (_LENGTHS << self._tail_shift)
+        knots = np.concatenate([-_LENGTHS, joints, [self._end, at_top], tail, at_top + _LENGTHS])
+        self._knots = np.unique(np.minimum(knots, SMALL_INT))
+
+        scales = np.stack([before.step, before.zero, after.step, after.zero], axis=1)
+        distinct, self._kind = np.unique(scales, axis=0, return_inverse=True)
+        chunks = np.array_split(distinct, min(len(distinct), 1 + len(distinct) * len(self._knots) // _CELLS_AT_ONCE))
+        low, high = np.concatenate([self._segments(shape, *chunk.T[..., None], table) for chunk in chunks], axis=1)
+        self._least, self._most = _runs(np.minimum, low), _runs(np.maximum, high)
+
+    def integers(self, values: Span) -> Span:
+        """The whole values that real ones can stand for. Low passes high where there are none."""
+        step, zero = self._before.step, self._before.zero
+        ends = Span.between((values.low - zero) / step, (values.high - zero) / step)
+        ends = ends.padded(slack((values.size + np.abs(zero)) / np.abs(step)))
+        return Span(np.maximum(np.ceil(ends.low), -SMALL_INT), np.minimum(np.floor(ends.high), SMALL_INT))
+
+    def real(self, integers: Span) -> Span:
+        return integers.scaled(self._before.step, self._before.zero)
+
+    def over(self, integers: Span) -> Span:
+        """Bounds on the error for these whole values."""
+        inner = self._knots[1:-1]
+        first = np.searchsorted(inner, integers.low, side="right")
+        last = np.maximum(np.searchsorted(inner, integers.high, side="left"), first)
+        doublings = np.frexp(last - first + 1)[1] - 1  # Two runs of this length cover the segments.
+        head, rest = (doublings, self._kind, first), (doublings, self._kind, last + 1 - (1 << doublings))
+        return Span(np.minimum(self._least[head], self._least[rest]), np.maximum(self._most[head], self._most[rest]))
+
+    def _segments(self, shape: Shape, step: Floats, zero: Floats, rise: Floats, base: Floats, table: Ints) -> Span:
+        starts, ends = self._knots[:-1], self._knots[1:]
+        levels = np.minimum(self._curve.levels(self._knots), self._curve.top)
+        flat, in_table = levels[:-1] == levels[1:], starts < self._end
+        table_slopes = np.diff(table, append=0)[np.clip(starts >> TABLE_FRACTION_BITS, 0, len(table) - 1)]
+        slopes = np.where(flat, 0, np.where(in_table, table_slopes / 2**TABLE_FRACTION_BITS, 2.0**-self._tail_shift))
+        pairs = zip(interpolation_rounding(), shift_rounding(np.array(self._tail_shift)), strict=True)
+        rounding = Span(*(np.where(flat, 0, np.where(in_table, inside, beyond)) for inside, beyond in pairs))
+
+        # In real units the segment is the line `slope * z + intercept`, and the activation strays from that.
+        slope = slopes * rise / step
+        z = Span(starts.astype(float), ends.astype(float)).scaled(step, zero)
+        intercept = rise * levels[:-1] + base - slope * (step * starts + zero)
+        size = np.abs(rise) * levels[:-1] + np.abs(base) + np.abs(slope) * (z.size + 2 * np.abs(zero))
+        return rounding.scaled(rise, intercept).padded(slack(size)).minus(shape.strays(z, slope))
+
+
+def interpolation_rounding() -> tuple[float, float]:
+    """A table's level, less the exact point between its two entries."""
+    return -0.5, 0.5
+
+
+def _runs(extreme: np.ufunc, values: Floats) -> Floats:
+    """``[k, row, i]`` is the extreme of ``2**k`` values from ``i`` on, wherever the row has that many left."""
+    runs = [values]
+    for power in range(values.shape[1].bit_length() - 1):
+        runs.append(extreme(runs[-1], np.roll(runs[-1], -(1 << power), axis=1)))
+    return np.stack(runs)

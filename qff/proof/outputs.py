@@ -1,0 +1,59 @@
+"""The last step of both networks: a line and a clip for each output, in physical units."""
+
+import numpy as np
+
+from qff.activations import Ramp
+from qff.arrays import Floats
+from qff.network import OutputMap
+from qff.program import Program, Scale
+from qff.proof.forms import Span, slack
+from qff.proof.sources import Line, RealLayer, rescale_line, units
+
+
+def output_scale(program: Program) -> Scale:
+    """The physical value of the integer that each output holds."""
+    outputs = len(program.layers[-1].dense.weights)
+    unit, exponent = units(program.output_counts, outputs), program.outputs.exponent
+    return Scale(unit.gain * (1.0 if exponent is None else 2.0**exponent), unit.offset)
+
+
+class OutputError:
+    """``ramp`` is the float activation that the ``last`` layer left undone, or a plain line."""
+
+    def __init__(self, program: Program, output_map: OutputMap, ramp: Ramp, last: RealLayer) -> None:
+        values = last.codes
+        scale, offset, zeros = output_map.scale, output_map.offset, np.zeros(len(output_map.scale))
+        ends = [scale * np.where(scale == 0, 0, limit) + offset for limit in (ramp.low, ramp.high)]
+        self._limits = Span.between(*ends).within(Span(output_map.low, output_map.high))
+        self._gain, self._offset = scale * ramp.gain, scale * ramp.offset + offset
+
+        physical, line = output_scale(program), Line(zeros + 1, zeros, Span(zeros, zeros))
+        self._board_limits = Span(zeros - np.inf, zeros + np.inf)
+        if finish := program.finish:
+            line = rescale_line(finish.rescale)
+            # np.clip lets the high limit win, should the two cross.
+            self._board_limits = Span.between(
+                physical.real(np.minimum(finish.low, finish.high)), physical.real(finish.high)
+            )
+        self._board_gain = physical.step * line.gain / values.step
+        self._constant = line.noise.scaled(
+            physical.step, physical.real(line.offset) - self._board_gain * values.zero - self._offset
+        )
+        self._size = (
+            np.abs(physical.step * line.offset) + np.abs(physical.zero) + np.abs(self._board_gain) * last.zero_size
+        )
+        self._size += np.abs(scale * ramp.offset) + np.abs(offset)
+
+    def bound(self, value: Span, error: Span) -> Floats:
+        zero = np.zeros(1)
+        drift = error.scaled(self._board_gain, zero).plus(value.scaled(self._board_gain - self._gain, zero))
+        size = self._size + (np.abs(self._gain) + np.abs(self._board_gain)) * (value.size + error.size)
+        drift = drift.plus(self._constant).padded(slack(size))
+        unclipped = value.scaled(self._gain, self._offset).padded(slack(size))
+
+        # Each output is clipped to the span that it is known to have, and a clip moves no further than its operands.
+        exact, board = unclipped.within(self._limits), unclipped.plus(drift).within(self._board_limits)
+        lows, highs = board.low - exact.low, board.high - exact.high
+        above = np.minimum(np.maximum(drift.high, np.maximum(lows, highs)), board.high - exact.low)
+        below = np.minimum(-np.minimum(drift.low, np.minimum(lows, highs)), exact.high - board.low)
+        return np.maximum(above, below) + slack(self._size + exact.size + board.size)

@@ -1,0 +1,119 @@
+"""What the proof needs to know about a float activation: its slopes, and how far it strays from a line."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from qff.activations import Activation
+from qff.arrays import Floats
+from qff.proof.forms import Span, Unprovable, slack
+
+_FLAT_BEYOND = 30.0
+_GELU_GAIN, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
+_sigmoid = Activation("sigmoid")
+
+
+def _gated_slope(gate: Floats, z_times_rate: Floats) -> Floats:
+    return gate * (1 + z_times_rate * (1 - gate))
+
+
+def _gelu_slope(z: Floats) -> Floats:
+    from scipy.special import ndtr
+
+    return ndtr(z) + z * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+
+
+def _gelu_tanh_slope(z: Floats) -> Floats:
+    gate = _sigmoid(_GELU_GAIN * (z + _GELU_CUBIC * z**3))
+    return _gated_slope(gate, _GELU_GAIN * (z + 3 * _GELU_CUBIC * z**3))
+
+
+# Each derivative, and the joints between which it is monotonic.
+_CURVES: dict[str, tuple[Callable[..., Floats], tuple[float, ...]]] = {
+    "leaky_relu": (lambda z, slope: np.where(z > 0, 1.0, slope), (0.0,)),
+    "tanh": (lambda z: 1 - np.tanh(z) ** 2, (0.0,)),
+    "sigmoid": (lambda z: (1 - np.tanh(z / 2) ** 2) / 4, (0.0,)),
+    "elu": (lambda z, alpha: np.where(z > 0, 1.0, alpha * np.exp(np.minimum(z, 0))), (0.0,)),
+    "silu": (lambda z: _gated_slope(_sigmoid(z), z), (-2.3993572805154675, 2.3993572805154675)),
+    "gelu": (_gelu_slope, (-math.sqrt(2), math.sqrt(2))),
+    "gelu_tanh": (_gelu_tanh_slope, (-1.4185040087908283, 1.4185040087908283)),
+    "softplus": (_sigmoid, ()),
+}
+
+
+class Shape:
+    """An activation as pieces, each of them straight, convex or concave."""
+
+    def __init__(self, activation: Activation) -> None:
+        self.function = activation
+        self.straight = bool(activation.ramp) or activation.name == "leaky_relu"
+        self.derivative: Callable[[Floats], Floats]
+        if ramp := activation.ramp:
+            corners = sorted((limit - ramp.offset) / ramp.gain for limit in ramp[:2]) if ramp.gain else [0.0, 0.0]
+            self.derivative = lambda z: np.where((corners[0] < z) & (z < corners[1]), ramp.gain, 0.0)
+            joints = tuple(filter(math.isfinite, corners))
+            self._offset = abs(ramp.offset) + sum(
+                abs(limit) for limit in ramp[:2] if math.isfinite(limit) and ramp.offset
+            )
+        elif activation.name in _CURVES:
+            derivative, joints = _CURVES[activation.name]
+            self.derivative = lambda z: derivative(z, *activation.parameters)
+            self._offset = 0.0 if self.straight else 1.0
+        else:
+            raise Unprovable
+        self._pieces = [_Piece(self.derivative, *ends) for ends in pairwise((-math.inf, *joints, math.inf))]
+        self._steepest = max(1.0, *(np.abs(piece.slopes).max() for piece in self._pieces))
+
+    def slopes(self, z: Span) -> Span:
+        """Bounds on ``(f(a) - f(b)) / (a - b)`` for any two points of ``z``."""
+        low, high = np.full(z.low.shape, np.inf), np.full(z.low.shape, -np.inf)
+        for piece in self._pieces:
+            met = (z.low <= piece.end) & (z.high >= piece.start)
+            for slope in piece.slopes[:1] if self.straight else (self.derivative(piece.inside(end)) for end in z):
+                low, high = np.where(met, np.minimum(low, slope), low), np.where(met, np.maximum(high, slope), high)
+        return Span(low, high) if self.straight else Span(low, high).padded(slack(np.array(self._steepest)))
+
+    def chord(self, z: Span) -> Floats:
+        """The slope of a good line through the function over ``z``."""
+        return (self.function(z.high) - self.function(z.low)) / np.maximum(z.high - z.low, 1e-300)
+
+    def strays(self, z: Span, slope: Floats) -> Span:
+        """Bounds on ``f(z) - slope * z``. A curved piece lies between its chord and any one of its tangents."""
+        points = [z.low, *(np.clip(piece.end, *z) for piece in self._pieces[:-1]), z.high]
+        values = [self.function(point) for point in points]
+        gaps = [value - slope * point for value, point in zip(values, points, strict=True)]
+        for piece, ends in zip(() if self.straight else self._pieces, pairwise(points), strict=False):
+            touch = np.clip(np.interp(slope, piece.slopes, piece.places), *ends)
+            gap, tilt = self.function(touch) - slope * touch, self.derivative(piece.inside(touch)) - slope
+            gaps += [gap + tilt * (end - touch) for end in ends]
+        size = self.rounding_size(z.size) + np.abs(slope) * z.size + np.abs(values[0])
+        return Span(np.min(gaps, axis=0), np.max(gaps, axis=0)).padded(slack(size))
+
+    def image(self, z: Span) -> Span:
+        return self.strays(z, np.zeros(1))
+
+    def rounding_size(self, size: Floats) -> Floats:
+        """What the rounding of ``f(z)`` is in proportion to, where that of ``z`` is in proportion to ``size``."""
+        return self._steepest * size + self._offset
+
+
+class _Piece:
+    def __init__(self, derivative: Callable[[Floats], Floats], start: float, end: float) -> None:
+        self.start, self.end = start, end
+        # A kink has two slopes. Staying just inside the piece picks its own.
+        self._inner = math.nextafter(start, end), math.nextafter(end, start)
+        places = self.inside(np.linspace(*np.clip([start, end], -_FLAT_BEYOND, _FLAT_BEYOND), 2049))
+        slopes = derivative(places)
+        order = np.argsort(slopes, kind="stable")
+        self.slopes, self.places = slopes[order], places[order]
+
+    def inside(self, z: Floats) -> Floats:
+        return np.clip(z, *self._inner)
+
+
+@cache
+def shape_of(activation: Activation) -> Shape:
+    return Shape(activation)
