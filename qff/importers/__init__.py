@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,8 @@ def _from_file(path: Path, options: ImportOptions) -> list[Head]:
 
 
 def _from_live(model: Any, options: ImportOptions) -> list[Head]:
+    if isinstance(model, Mapping):
+        return importlib.import_module(f"{__name__}.weight_files").from_state_dict(model, options)
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     for package, name in _BY_PACKAGE.items():  # Keras first: on its torch back end, a model is a torch module too.
         if package in packages:

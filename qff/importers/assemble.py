@@ -12,7 +12,7 @@ from qff import limits
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.importers.formulas import folded, varies
-from qff.importers.graph import Head, Scores, is_made_up
+from qff.importers.graph import Head, Scores
 from qff.importers.layers import to_layers
 from qff.importers.options import ImportOptions, listed
 from qff.importers.signal import Signal
@@ -109,8 +109,8 @@ def _network(head: Head, options: ImportOptions, label: Scores | None) -> Networ
     decision = _decision(network, options, scores, names)
     if names is None and decision and _is_probability(network) and (options.classes or (scores and scores.classes)):
         names = tuple(f"p_{name}" for name in decision.classes[-network.outputs :])
-    elif names is None and head.name.isidentifier() and not is_made_up(head.name):
-        names = (head.name,) if network.outputs == 1 else tuple(f"{head.name}_{i}" for i in range(network.outputs))
+    elif names is None and head.stem:
+        names = (head.stem,) if network.outputs == 1 else tuple(f"{head.stem}_{i}" for i in range(network.outputs))
     names = _checked(names, network.outputs, "the model", "outputs")
 
     ranges = head.input_ranges

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ _MADE_UP = re.compile(
     r"(.*(input|output|tensor).*|x|y|z|out|args?|variable|probabilities|identity|.*partitionedcall|sequential|model"
     r"|functional|dense|linear|gemm|matmul|addmm|view|reshape|(un)?squeeze|flatten|getitem|select|slice|cat|concat"
     r"|add|sub|mul(tiply)?|div|neg|clamp|clip|m(in|ax)imum|where|activation|rescaling|lambda|.*normalization"
-    r"|.*(re_?lu6?|elu|silu|tanh|sigmoid|softmax|softplus)|arg(max|min))?[_\d]*|.*[/:.].*",
+    r"|.*(re_?lu6?|elu|silu|tanh|sigmoid|softmax|softplus)|arg(max|min))?([_\d](add|matmul)?)*|.*[/:.].*",
     re.IGNORECASE,
 )
 
@@ -46,6 +46,7 @@ class Head:
     input_names: tuple[str, ...] | None = None
     output_names: tuple[str, ...] | None = None
     input_ranges: tuple[tuple[float, float] | None, ...] | None = None
+    stem: str = ""  # A name that a user gave to the whole output.
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,10 @@ class Graph:
             batch = 1
         names = tuple(self.labels.get(key, key) for key in shapes)
         named = 1 < len(names) == size // batch and not all(map(is_made_up, names))
-        return Head(size // batch, lambda row: run(row, batch), name or output, weights, names if named else None)
+        head = Head(size // batch, lambda row: run(row, batch), name or output, weights, names if named else None)
+        if is_made_up(head.name) or not head.name.isidentifier():
+            return head
+        return replace(head, stem=head.name)
 
     def needed(self, outputs: Sequence[str]) -> tuple[list[Step], set[str]]:
         """The steps and the tensors that these outputs depend on."""

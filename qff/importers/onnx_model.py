@@ -12,8 +12,9 @@ from onnx import inliner, numpy_helper
 from qff import limits
 from qff.errors import QffError
 from qff.importers.graph import Graph, Head, Step
-from qff.importers.onnx_operators import Node, widened
+from qff.importers.onnx_operators import Node
 from qff.importers.options import ImportOptions
+from qff.importers.tensors import widened
 
 
 def read(path: Path, options: ImportOptions) -> list[Head]:

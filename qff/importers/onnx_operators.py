@@ -16,6 +16,7 @@ from qff.importers import tensors
 from qff.importers.formulas import SELU_ALPHA, SELU_SCALE, activate, apply, folded, selu, varies
 from qff.importers.graph import Scores
 from qff.importers.refusals import unsupported
+from qff.importers.tensors import widened
 
 _ELEMENTWISE = {
     **{name: name.lower() for name in ("Add", "Sqrt", "Exp", "Log", "Abs", "Sign", "Reciprocal", "Erf", "Where")},
@@ -42,12 +43,6 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 # These only move the values of their first input, or for Concat of all. ONNX's own implementation runs them.
 _MOVES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "Split", "Expand", "Tile"}
 _ON_CONSTANTS = {"ConstantOfShape", "Range", "ReduceProd", "ReduceSum", "ReduceL2", "Mod", "Floor", "Ceil"}
-
-
-def widened(array: Any) -> Any:
-    """Floats of every width as float64."""
-    array = np.asarray(array)
-    return array if array.dtype.kind in "biuOUS" else array.astype(np.float64, casting="same_kind")
 
 
 class Node:

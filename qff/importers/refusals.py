@@ -20,7 +20,7 @@ _KINDS = {
     r"logsoftmax|logsumexp": "log-softmax ({}) cannot be run; end the model with a softmax, or with its logits",
     r"random|multinomial|bernoulli": "random sampling ({}) cannot be run; export the deterministic model",
     r"imputer": ("filling in missing values ({}) cannot be run, since the board flags NaN inputs; leave that step out"),
-    r"lambda": "{} holds Python code, which qff does not run; export the model to ONNX or TFLite",
+    r"^lambda$": "{} holds Python code, which qff does not run; export the model to ONNX or TFLite",
 }
 SKIP_CONNECTION = "a skip connection or parallel branches cannot be run; qff runs one chain of dense layers"
 
@@ -30,11 +30,16 @@ class MixesRowsError(QffError):
         super().__init__("the model mixes the rows of a batch, and the board runs one row at a time")
 
 
-def unsupported(name: str, noun: str = "operator") -> QffError:
+def named_kind(name: str) -> QffError | None:
     for pattern, message in _KINDS.items():
         if re.search(pattern, name.lower().replace("_", "")):
             return QffError(message.format(name))
-    return QffError(f"the {noun} {name} cannot be run; qff runs dense layers, scaling and the usual activations")
+    return None
+
+
+def unsupported(name: str, noun: str = "operator") -> QffError:
+    message = f"the {noun} {name} cannot be run; qff runs dense layers, scaling and the usual activations"
+    return named_kind(name) or QffError(message)
 
 
 def pickle_refusal() -> QffError:

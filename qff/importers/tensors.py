@@ -13,6 +13,12 @@ from qff.importers.graph import Scores
 from qff.importers.signal import rearrange
 
 
+def widened(array: Any) -> Any:
+    """Floats of every width as float64."""
+    array = np.asarray(array)
+    return array if array.dtype.kind in "biuOUS" else array.astype(np.float64, casting="same_kind")
+
+
 def move(function: Callable[[list[Any]], Any], parts: Sequence[Any]) -> Any:
     """Apply a function that only moves values about, such as a reshape, a slice or a concatenation."""
     if len(parts) == 1 and (label := as_label(parts[0])):
@@ -22,6 +28,10 @@ def move(function: Callable[[list[Any]], Any], parts: Sequence[Any]) -> Any:
     if not all(map(varies, parts)):
         raise QffError("joining constants to a layer's values cannot be run; make them part of the next bias")
     return rearrange(function, [folded(part) for part in parts])
+
+
+def reshape(value: Any, shape: Sequence[int]) -> Any:
+    return move(lambda parts: parts[0].reshape(shape), [value])
 
 
 def transpose(value: Any) -> Any:

@@ -1,0 +1,126 @@
+"""Group bare arrays into layers by their names."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from qff import limits
+from qff.errors import QffError
+from qff.importers.refusals import unsupported
+
+_ROLES = {
+    "weight": r"weights?|kernels?|coefs?|coefficients?|matrix|theta|gamma|w",
+    "bias": r"bias(es)?|intercepts?|beta|b",
+    "mean": r"(running|moving)_mean",
+    "variance": r"(running|moving)_var(iance)?",
+    "counter": r"num_batches_tracked",
+}
+
+
+@dataclass
+class Module:
+    """A dense layer or a batch normalisation. ``arrays`` is keyed by role."""
+
+    name: str
+    arrays: dict[str, Any] = field(default_factory=dict)
+    keys: list[str] = field(default_factory=list)
+
+    @property
+    def is_norm(self) -> bool:
+        return "variance" in self.arrays
+
+    @property
+    def family(self) -> str:
+        """What the names of layers that differ only in number share."""
+        return re.sub(r"[_.]?\d+", "", self.name)
+
+
+def by_number(name: str) -> list[tuple[str, int]]:
+    """A sort key in which 10 follows 9, and "dense" comes before "dense_1"."""
+    return [(text.strip("_."), int(number or -1)) for text, number in re.findall(r"(\D*)(\d{0,18})", name)]
+
+
+def modules(arrays: Mapping[str, Any]) -> tuple[list[Module], list[str]]:
+    """The layers in order of their numbers, and the names of arrays that belong to none."""
+    limits.check_limit(len(arrays), limits.MAX_OPERATORS, "arrays")
+    found: dict[str, Module] = {}
+    unnamed = []
+    for key in sorted(arrays, key=by_number):
+        if parts := _split(key):
+            module = found.setdefault(parts[0], Module(parts[0]))
+            if parts[1] in module.arrays:
+                raise QffError(f"{key!r} and one of {module.keys} both look like the {parts[1]} of one layer")
+            module.arrays[parts[1]] = arrays[key]
+            module.keys.append(key)
+        else:
+            unnamed.append(key)
+    if not found and len({re.sub(r"\d+", "", key) for key in unnamed}) == 1:
+        return _positional(unnamed, arrays)
+    layers = [module for module in found.values() if module.is_norm or "weight" in module.arrays]
+    strays = [
+        key for module in found.values() if not module.is_norm and "weight" not in module.arrays for key in module.keys
+    ]
+    return sorted(layers, key=lambda module: by_number(module.name)), unnamed + strays
+
+
+def check(module: Module) -> None:
+    """Refuse by name what the shapes show to be no dense layer."""
+    weight = module.arrays.get("weight")
+    if module.is_norm:
+        if (
+            "mean" not in module.arrays
+            or len({array.shape for role, array in module.arrays.items() if role != "counter"}) > 1
+        ):
+            raise QffError(f"the batch normalisation {module.name!r} lacks its mean, or its arrays differ in size")
+        return
+    assert weight is not None
+    label = module.keys[-1]
+    if re.search(r"_(ih|hh)(_l\d|$)|recurrent", module.name):
+        raise unsupported(f"RNN weights {label!r}")
+    if weight.dtype.kind in "iu" and weight.dtype.itemsize < 4:
+        raise unsupported(f"quantized {weight.dtype} weights {label!r}")
+    if weight.ndim > 2:
+        raise unsupported(f"Conv weights {label!r}")
+    if weight.ndim < 2:
+        raise QffError(
+            f"{label!r} is a vector of weights, as in layer normalisation, which cannot be run. If it is a layer with "
+            "one neuron, save it as a matrix; if a PReLU, export the model to ONNX"
+        )
+    for array in module.arrays.values():
+        if not np.can_cast(array.dtype, np.float64, "same_kind"):
+            raise QffError(f"{label!r} holds {array.dtype} values, which are not real numbers")
+    limits.check_limit(max(weight.shape), limits.MAX_WIDTH, f"values in the layer {label!r}")
+
+
+def _split(key: str) -> tuple[str, str] | None:
+    """The layer's name and the array's role: ``fc1.weight``, ``W1``, ``layer_1_b``, ``dense/kernel:0``."""
+    name = re.sub(r":0$", "", key).replace("/", ".")
+    if keras := re.fullmatch(r"(.*dense(_\d+)?)\.vars\.([01])", name):
+        return keras[1], "bias" if keras[3] == "1" else "weight"
+    matches = [
+        (match.end(), len(match[0]), match.start(), role)
+        for role, pattern in _ROLES.items()
+        for match in re.finditer(rf"(?<![a-z])({pattern})(?![a-z])", name, re.IGNORECASE)
+    ]
+    if not matches:
+        return None
+    end, _, start, role = max(matches)
+    return ".".join(filter(None, (name[:start].strip("._"), name[end:].strip("._")))), role
+
+
+def _positional(keys: list[str], arrays: Mapping[str, Any]) -> tuple[list[Module], list[str]]:
+    """``arr_0``, ``arr_1``, ...: each matrix is followed by its bias, if it has one."""
+    layers: list[Module] = []
+    strays = []
+    for key in keys:
+        if arrays[key].ndim > 1:
+            layers.append(Module(key, {"weight": arrays[key]}, [key]))
+        elif layers and "bias" not in layers[-1].arrays:
+            layers[-1].arrays["bias"] = arrays[key]
+            layers[-1].keys.append(key)
+        else:
+            strays.append(key)
+    return layers, strays

@@ -1,0 +1,140 @@
+"""Keras 2 and 3 models: ``.keras``, ``.h5`` or live. Reading a file needs neither Keras nor TensorFlow."""
+
+import io
+import json
+import re
+import tempfile
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from qff import limits
+from qff.errors import QffError
+from qff.importers import bare_weights, keras_layers
+from qff.importers.archives import check_archive
+from qff.importers.graph import Head
+from qff.importers.keras_graph import heads, is_model, layers_of
+from qff.importers.options import ImportOptions
+from qff.importers.refusals import reader, unsupported
+from qff.importers.tensors import widened
+
+h5py = reader("h5py", "h5py")
+
+
+def read(path: Path, options: ImportOptions) -> list[Head]:
+    if h5py.is_hdf5(path):  # Keras 2 wrote HDF5 under either suffix.
+        return _hdf5(path, options)
+    check_archive(path)
+    options.require_whole_model()
+    with zipfile.ZipFile(path) as archive:
+        config = json.loads(archive.read("config.json"))
+        version = json.loads(archive.read("metadata.json"))["keras_version"]
+        arrays = _contents(io.BytesIO(archive.read("model.weights.h5")))[0]
+    _attach_by_class(config, {name.replace("\\", "/"): array for name, array in arrays.items()}, "")
+    return heads(config, version)
+
+
+def from_live(model: Any, options: ImportOptions) -> list[Head]:
+    if not hasattr(model, "save") or not model.built:
+        raise QffError("this is not a built Keras model; give it an Input, or call it once")
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        path = Path(folder, "model.keras")
+        model.save(path)
+        return read(path, options)
+
+
+def _contents(source: Any) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """The arrays, and the groups' attributes, by path. Links are not followed, so nothing outside the file is read."""
+    arrays, attributes, size = {}, {}, 0
+
+    def visit(name: str, item: Any) -> None:
+        nonlocal size
+        if re.match(r"optimizer|metrics|_?compile|_metrics", name):
+            return
+        if isinstance(item, h5py.Group):
+            attributes[name] = dict(item.attrs)
+        elif item.external or item.is_virtual:
+            raise QffError(f"{name!r} reads its values from another file")
+        else:
+            size += item.nbytes
+            limits.check_limit(size, limits.MAX_MODEL_BYTES // 2, "bytes of weights")
+            array = item[()]
+            if item.dtype.kind == "V" and item.dtype.itemsize == 2:  # HDF5 has no bfloat16.
+                array = array.view(reader("ml_dtypes", "ml_dtypes").bfloat16)
+            arrays[name] = array
+
+    with h5py.File(source, "r") as file:
+        attributes[""] = dict(file.attrs)
+        file.visititems(visit)
+    return arrays, attributes
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _hdf5(path: Path, options: ImportOptions) -> list[Head]:
+    arrays, attributes = _contents(path)
+    if "model_config" not in attributes[""]:
+        is_keras = all(re.search(r"kernel(:0)?$|vars/0$", name) for name, array in arrays.items() if array.ndim == 2)
+        return bare_weights.heads(arrays, options, "in-out" if is_keras else None)
+    options.require_whole_model()
+    config = json.loads(_text(attributes[""]["model_config"]))
+    for layer in layers_of(config):
+        group = f"model_weights/{layer.get('name') or layer['config']['name']}"
+        names = attributes.get(group, {}).get("weight_names", ())
+        _attach_in_order(layer, [arrays[f"{group}/{_text(name)}"] for name in names])
+    return heads(config, _text(attributes[""].get("keras_version") or attributes["model_weights"]["keras_version"]))
+
+
+def _attach_by_class(model: Any, arrays: dict[str, Any], prefix: str) -> None:
+    """A .keras file names each layer's weights after its class and its place among the layers of that class."""
+    old = f"{prefix}_layer_checkpoint_dependencies/"
+    folder = old if any(name.startswith(old) for name in arrays) else f"{prefix}layers/"
+    seen: Counter[str] = Counter()
+    for layer in layers_of(model):
+        if keras_layers.is_operation(layer):
+            continue
+        name = re.sub(r"\W+", "", layer["class_name"].rpartition(">")[2])
+        name = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", name)).lower()
+        # Keras 2.13 counted each layer twice, which gives dense, dense_2, dense_4.
+        groups = {match[0] for path in arrays if (match := re.match(rf"{re.escape(folder + name)}(_\d+)?/", path))}
+        number = seen[name] * (2 if folder == old and f"{folder}{name}_1/" not in groups else 1)
+        group = f"{folder}{name}_{number}/" if number else f"{folder}{name}/"
+        seen[name] += 1
+        if is_model(layer):
+            _attach_by_class(layer, arrays, group)
+        else:
+            count = sum(path.startswith(f"{group}vars/") for path in arrays)
+            layer["arrays"] = [widened(arrays[f"{group}vars/{i}"]) for i in range(count)]
+
+
+def _leaves(layer: Any, trainable: bool) -> Iterator[tuple[Any, bool]]:
+    trainable = trainable and layer["config"].get("trainable", True)
+    if is_model(layer):
+        for inner in layers_of(layer):
+            yield from _leaves(inner, trainable)
+    else:
+        yield layer, trainable
+
+
+def _attach_in_order(layer: Any, arrays: list[Any]) -> None:
+    """An .h5 file lists a nested model's weights as one: all that are trainable, and then the rest."""
+    if not is_model(layer):
+        layer["arrays"] = list(map(widened, arrays))
+        return
+    slots = []
+    for leaf, trainable in _leaves(layer, True):
+        if not keras_layers.is_known(leaf):
+            raise unsupported(leaf["class_name"], "layer")
+        leaf["arrays"] = []
+        learnt, fixed = keras_layers.weight_counts(leaf)
+        slots += [(not trainable, leaf)] * learnt + [(True, leaf)] * fixed
+    if len(slots) != len(arrays):
+        raise QffError(f"the weights of {layer['config']['name']!r} do not match its layers; save the model as .keras")
+    for (_, leaf), array in zip(sorted(slots, key=lambda slot: slot[0]), arrays, strict=True):
+        leaf["arrays"].append(widened(array))

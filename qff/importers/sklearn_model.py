@@ -1,0 +1,140 @@
+"""scikit-learn estimators, live or from a ``.skops`` file."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qff.errors import QffError
+from qff.importers.archives import check_archive
+from qff.importers.graph import Head, Scores
+from qff.importers.options import ImportOptions, activate_as_typed
+from qff.importers.refusals import reader, unsupported
+from qff.importers.signal import Signal, rearrange
+from qff.importers.tensors import named_classes
+
+# Parts of an ordinary fitted model that some releases of skops do not trust by themselves.
+_TRUSTED = (
+    "numpy.dtype",
+    "sklearn.compose._column_transformer._RemainderColsList",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.feature_selection._univariate_selection.f_regression",
+    "sklearn.metrics._scorer._PassthroughScorer",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+)
+
+
+def read(path: Path, options: ImportOptions) -> list[Head]:
+    check_archive(path)
+    skops = reader("skops.io", "skops")
+    found = skops.get_untrusted_types(file=path)
+    if untrusted := [name for name in found if name not in _TRUSTED]:
+        raise QffError(f"the file holds {', '.join(untrusted)}, which could run code, so qff does not load it")
+    return from_live(skops.load(path, trusted=found), options)
+
+
+def from_live(model: Any, options: ImportOptions) -> list[Head]:
+    first = model
+    while _kind(first) == "Pipeline":
+        first = next(step for _, step in first.steps if step not in (None, "passthrough"))
+    if not hasattr(first, "n_features_in_"):
+        raise QffError(f"the {type(model).__name__} is not a fitted model")
+    names = tuple(map(str, getattr(first, "feature_names_in_", ()))) or None
+    return [Head(first.n_features_in_, lambda row: _predicted(model, row), input_names=names)]
+
+
+def _kind(step: Any) -> str:
+    """A user's subclass may compute anything, so it goes by its full name, which matches nothing."""
+    kind = type(step)
+    return kind.__name__ if kind.__module__.startswith("sklearn.") else f"{kind.__module__}.{kind.__name__}"
+
+
+def _predicted(model: Any, x: Signal) -> Signal | Scores:
+    match _kind(model):
+        case "Pipeline":
+            for _, step in model.steps[:-1]:
+                x = _transformed(step, x)
+            return _predicted(model.steps[-1][1], x)
+        case "GridSearchCV" | "RandomizedSearchCV" | "HalvingGridSearchCV" | "HalvingRandomSearchCV":
+            return _predicted(model.best_estimator_, x)
+        case "TransformedTargetRegressor":
+            targets = _predicted(model.regressor_, x)
+            assert isinstance(targets, Signal)
+            gain, offset = _scaling(model.transformer_)
+            return targets.scaled(1 / gain, -offset / gain)
+        case "MLPRegressor":
+            return _perceptron(model, x)
+        case "MLPClassifier":
+            scores = _perceptron(model, x)
+            if scores.width == 1:  # As predict_proba has it, and skl2onnx.
+                scores = scores.picked(np.array([0, 0])).scaled([-1, 1], [1, 0])
+            elif model.out_activation_ != "softmax":
+                return scores  # Several independent labels.
+            return named_classes(Scores(scores), model.classes_)
+    raise unsupported(_kind(model), "estimator")
+
+
+def _perceptron(model: Any, x: Signal) -> Signal:
+    if not hasattr(model, "coefs_"):
+        raise QffError(f"the {_kind(model)} is not a fitted model")
+    activations = [model.activation] * (len(model.coefs_) - 1) + [model.out_activation_]
+    for weights, bias, activation in zip(model.coefs_, model.intercepts_, activations, strict=True):
+        x = activate_as_typed(x.dense(weights.T, bias), activation)
+    return x
+
+
+def _transformed(step: Any, x: Signal) -> Signal:
+    match _kind(step):
+        case "Pipeline":
+            for _, inner in step.steps:
+                x = _transformed(inner, x)
+            return x
+        case "ColumnTransformer":
+            return _by_column(step, x)
+        case "PCA" | "IncrementalPCA":
+            spread = np.sqrt(step.explained_variance_) if step.whiten else np.ones(1)
+            return x.scaled(1, -step.mean_).dense(step.components_).scaled(1 / spread.clip(np.finfo(spread.dtype).eps))
+        case "TruncatedSVD":
+            return x.dense(step.components_)
+        case "VarianceThreshold" | "SelectKBest" | "SelectPercentile" | "SelectFromModel" | "RFE" | "RFECV":
+            return x.picked(step.get_support(indices=True))
+    x = x.scaled(*_scaling(step))
+    return x.clip(*getattr(step, "feature_range", (-1, 1))) if getattr(step, "clip", False) else x
+
+
+def _scaling(step: Any) -> tuple[Any, Any]:
+    """The gain and the offset of a step that scales each value by itself."""
+
+    def number(attribute: str, used: bool, default: float) -> Any:
+        return np.asarray(getattr(step, attribute), np.float64) if used else default
+
+    match _kind(step):
+        case "Pipeline":
+            gain, offset = 1.0, 0.0
+            for next_gain, next_offset in (_scaling(inner) for _, inner in step.steps):
+                gain, offset = gain * next_gain, offset * next_gain + next_offset
+            return gain, offset
+        case "MinMaxScaler":
+            return number("scale_", True, 1), number("min_", True, 0)
+        case "StandardScaler":
+            centre, spread = number("mean_", step.with_mean, 0), number("scale_", step.with_std, 1)
+        case "RobustScaler":
+            centre, spread = number("center_", step.with_centering, 0), number("scale_", step.with_scaling, 1)
+        case "MaxAbsScaler":
+            centre, spread = 0, number("scale_", True, 1)
+        case kind:
+            if not (step in (None, "passthrough") or (kind == "FunctionTransformer" and step.func is None)):
+                raise unsupported(kind, "step")
+            centre, spread = 0, 1
+    return 1 / spread, -centre / spread
+
+
+def _by_column(step: Any, x: Signal) -> Signal:
+    parts = []
+    for name, inner, _ in step.transformers_:
+        columns = step._transformer_to_input_indices[name]  # Names, masks and slices, as scikit-learn resolved them.
+        if inner != "drop" and len(columns):
+            part = _transformed(inner, x.picked(np.array(columns)))
+            parts.append(part.scaled((step.transformer_weights or {}).get(name, 1.0)))
+    return rearrange(lambda cells: np.concatenate(cells, axis=1), parts)
