@@ -1,0 +1,69 @@
+"""Chooses the integer form of an activation. Those made of straight lines give each neuron its own step."""
+
+import math
+
+import numpy as np
+
+from qff.activations import Activation, Ramp
+from qff.arrays import Floats
+from qff.program import Scale
+from qff.quantizer.decimals import preferred, round_down
+from qff.quantizer.equalise import Reader, equalised
+from qff.quantizer.extents import Extent, Interval, image
+from qff.quantizer.rescale import least_step
+from qff.quantizer.tables import SEGMENT, Encoding, smooth_curve, tailed_table
+from qff.stages import Curve
+
+_SMALLEST_STEP = 1e-60
+
+
+def encode_activation(activation: Activation, extent: Extent, reach: Interval, reader: Reader) -> Encoding:
+    """``reach`` bounds the value before the activation over every possible code."""
+    if ramp := activation.ramp:
+        return _ramp(ramp, extent, reach, reader)
+    if activation.name == "leaky_relu":
+        return _leaky(activation, extent, reach, reader)
+    return smooth_curve(activation, extent, reach, reader.top)
+
+
+def _ramp(ramp: Ramp, extent: Extent, reach: Interval, reader: Reader) -> Encoding:
+    """No table: the limits of the codes are the activation's own, or are flagged, or cannot be reached."""
+    proven, (low, high), ends = (
+        np.sort(ramp.gain * np.array(interval) + ramp.offset, axis=0)
+        for interval in (extent.proven, extent.wanted, reach)
+    )
+    flag_below, own_top = math.isinf(ramp.low), bool(high.max() >= ramp.high)
+    floor = np.minimum(low if flag_below else proven[0], ramp.high - np.maximum(high - low, 1e-6))
+    zero = round_down(floor, np.maximum((high - floor) / 10, np.abs(floor) * 1e-6))
+    if not flag_below:
+        zero = np.where(floor - ramp.low > (high - floor) / 2, np.maximum(zero, ramp.low), ramp.low)
+    least, top = least_step((ends[0], ends[1]), zero), reader.top
+    while top > 1 and (least * top > ramp.high - zero).any():
+        top >>= 1
+    step = (ramp.high - zero) / top
+    if not own_top:
+        span = np.maximum(high - zero, (high - low) / 32)
+        step = np.minimum(step, _steps(np.maximum(span / top, least), extent, reader))
+    curve = Curve(top, (top + 1) // 2, flag_below, flag_above=not own_top)
+    return Encoding(curve, Scale(step / ramp.gain, (zero - ramp.offset) / ramp.gain), Scale(step, zero))
+
+
+def _leaky(activation: Activation, extent: Extent, reach: Interval, reader: Reader) -> Encoding:
+    """One table suits every neuron, because scaling the value scales the result."""
+    (slope,) = activation.parameters
+    shift = max(1, 16 - reader.code_bits)
+    segment = SEGMENT >> shift
+    segments = max(1, int(2 * reader.top / (1 + 2 * abs(slope))) // segment)
+    unit = tailed_table(activation, 1.0, shift, -segments, 0, reader.top, flag_below=True)
+    _, highest = image(activation, extent.wanted)
+    above = np.maximum(highest, 0) / (reader.top + unit.after.zero)
+    finest = np.maximum(
+        np.maximum(above, extent.wanted[0] / unit.before.zero), least_step(reach, 0.0) * 2 ** (shift + 1)
+    )
+    step = _steps(finest, extent, reader)
+    before, after = (Scale(scale.step * step, scale.zero * step) for scale in (unit.before, unit.after))
+    return Encoding(unit.curve, before, after)
+
+
+def _steps(finest: Floats, extent: Extent, reader: Reader) -> Floats:
+    return preferred(equalised(np.maximum(finest, _SMALLEST_STEP), extent.deviation, reader))

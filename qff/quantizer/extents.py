@@ -1,0 +1,59 @@
+"""Finds how far each neuron's value before its activation may go, and how much of that its codes should cover."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qff.activations import Activation
+from qff.arrays import Floats
+from qff.errors import QffError
+from qff.network import Network
+from qff.quantizer.ranges import Box
+from qff.quantizer.samples import Samples
+
+TYPICAL_HEADROOM = 3.0  # Times the span on typical rows, about its centre.
+RANGE_HEADROOM = 1.25  # The same for rows across the ranges.
+SLACK = 1.06  # Room for the quantizer's own error past a bound that inputs can reach.
+_TURNING_POINTS = {"silu": -1.2784645, "gelu": -0.7517915, "gelu_tanh": -0.7524614, "leaky_relu": 0.0}
+_LARGEST = 1e30
+
+Interval = tuple[Floats, Floats]
+
+
+class Extent(NamedTuple):
+    proven: Interval  # No input inside the ranges takes the float network past it.
+    wanted: Interval
+    deviation: Floats  # Of the activated value, on typical rows.
+
+
+def layer_extents(network: Network, box: Box, samples: Samples) -> list[Extent]:
+    low, high = box.physical_ends()
+    typical, across = box.physical(samples.typical), box.physical(np.vstack([samples.uniform, samples.corners]))
+    extents = []
+    for number, layer in enumerate(network.layers, 1):
+        centre, radius = layer.weights @ (low + high) / 2 + layer.bias, np.abs(layer.weights) @ (high - low) / 2
+        proven = _stretched((centre - radius, centre + radius), SLACK)
+        typical, across = (rows @ layer.weights.T + layer.bias for rows in (typical, across))
+        if not np.abs(across).max() < _LARGEST:
+            raise QffError(f"layer {number} passes {_LARGEST:g} inside the input ranges; check its weights")
+        spans = _stretched(_span(typical), TYPICAL_HEADROOM), _stretched(_span(across), RANGE_HEADROOM)
+        wanted = np.clip(np.min(spans, axis=(0, 1)), *proven), np.clip(np.max(spans, axis=(0, 1)), *proven)
+        typical, across = layer.activation(typical), layer.activation(across)
+        extents.append(Extent(proven, wanted, typical.std(axis=0)))
+        low, high = np.clip(image(layer.activation, (centre - radius, centre + radius)), -1e150, 1e150)
+    return extents
+
+
+def image(activation: Activation, interval: Interval) -> Interval:
+    """The least and the greatest value of an activation over each interval."""
+    turn = np.clip(_TURNING_POINTS.get(activation.name, 0.0), *interval)
+    return _span(activation(np.array([*interval, turn])))
+
+
+def _span(rows: Floats) -> Interval:
+    return rows.min(axis=0), rows.max(axis=0)
+
+
+def _stretched(interval: Interval, factor: float) -> Interval:
+    extra = (interval[1] - interval[0]) * (factor - 1) / 2
+    return interval[0] - extra, interval[1] + extra

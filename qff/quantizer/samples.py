@@ -1,0 +1,53 @@
+"""Draws the rows that the other steps use. The float network answers any row, so made-up ones cost nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qff.arrays import Floats
+from qff.quantizer.ranges import Box
+
+MIN_ROWS = 16  # Fewer calibration rows say too little about where the inputs lie: the ranges fill in.
+MAX_ROWS = 4096
+DRAWN_ROWS = 2048
+HELD_OUT_SHARE = 0.25
+JITTER = 0.25
+OWN = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Rows as the board is given them, all inside the ranges."""
+
+    typical: Floats  # Calibration rows to fit to, and their neighbours.
+    uniform: Floats  # Across the ranges.
+    corners: Floats
+    held_out: Floats  # The other calibration rows, and their neighbours.
+    seen: Floats  # The calibration rows themselves.
+
+
+def draw_samples(box: Box, calibration: Floats) -> Samples:
+    random = np.random.default_rng(0)
+    low, high = box.physical_ends()
+
+    def uniform(count: int) -> Floats:
+        return random.uniform(low, high, (count, len(low)))
+
+    rows = np.clip(calibration[random.permutation(len(calibration))[:MAX_ROWS]], low, high)
+    if len(rows) < MIN_ROWS:
+        rows = np.vstack([rows, uniform(DRAWN_ROWS if not len(rows) else 4 * MIN_ROWS)])
+    held = np.arange(len(rows)) % round(1 / HELD_OUT_SHARE) == 1
+    return Samples(
+        typical=box.given(_with_neighbours(rows[~held], random)),
+        uniform=box.given(uniform(DRAWN_ROWS)),
+        corners=np.where(random.random((DRAWN_ROWS // 2, len(low))) < 0.5, box.low, box.high),
+        held_out=box.given(_with_neighbours(rows[held], random)),
+        seen=box.given(rows),
+    )
+
+
+def _with_neighbours(rows: Floats, random: np.random.Generator) -> Floats:
+    """Tops the rows up with copies moved along the data's own directions, and a little in each input alone."""
+    picks = rows[random.integers(len(rows), size=(3, max(DRAWN_ROWS - len(rows), 0)))]
+    alone = random.permuted(picks[1] - picks[2], axis=0)
+    return np.vstack([rows, picks[0] + JITTER * (picks[1] - picks[2]) + OWN * alone])
