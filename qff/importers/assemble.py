@@ -12,7 +12,7 @@ from qff import limits
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.importers.formulas import folded, varies
-from qff.importers.graph import Head, Scores
+from qff.importers.graph import Head, Scores, numbered
 from qff.importers.layers import to_layers
 from qff.importers.options import ImportOptions, listed
 from qff.importers.signal import Signal
@@ -110,7 +110,7 @@ def _network(head: Head, options: ImportOptions, label: Scores | None) -> Networ
     if names is None and decision and _is_probability(network) and (options.classes or (scores and scores.classes)):
         names = tuple(f"p_{name}" for name in decision.classes[-network.outputs :])
     elif names is None and head.stem:
-        names = (head.stem,) if network.outputs == 1 else tuple(f"{head.stem}_{i}" for i in range(network.outputs))
+        names = numbered(head.stem, network.outputs)
     names = _checked(names, network.outputs, "the model", "outputs")
 
     ranges = head.input_ranges

@@ -20,7 +20,7 @@ _ROLES = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class Module:
     """A dense layer or a batch normalisation. ``arrays`` is keyed by role."""
 
@@ -31,6 +31,10 @@ class Module:
     @property
     def is_norm(self) -> bool:
         return "variance" in self.arrays
+
+    @property
+    def container(self) -> str:
+        return self.name.rpartition(".")[0]
 
     @property
     def family(self) -> str:
@@ -78,7 +82,7 @@ def check(module: Module) -> None:
         return
     assert weight is not None
     label = module.keys[-1]
-    if re.search(r"_(ih|hh)(_l\d|$)|recurrent", module.name):
+    if re.search(r"(^|[._])(ih|hh)(_l\d|$)|recurrent", module.name):
         raise unsupported(f"RNN weights {label!r}")
     if weight.dtype.kind in "iu" and weight.dtype.itemsize < 4:
         raise unsupported(f"quantized {weight.dtype} weights {label!r}")
@@ -98,6 +102,7 @@ def check(module: Module) -> None:
 def _split(key: str) -> tuple[str, str] | None:
     """The layer's name and the array's role: ``fc1.weight``, ``W1``, ``layer_1_b``, ``dense/kernel:0``."""
     name = re.sub(r":0$", "", key).replace("/", ".")
+    name = re.sub(r"(?<=[a-z])(?=Weight|Bias|Kernel)", "_", name)
     if keras := re.fullmatch(r"(.*dense(_\d+)?)\.vars\.([01])", name):
         return keras[1], "bias" if keras[3] == "1" else "weight"
     matches = [

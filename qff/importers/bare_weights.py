@@ -26,11 +26,12 @@ def heads(arrays: Mapping[str, Any], options: ImportOptions, usual_layout: str |
     found, strays = bare_names.modules(arrays)
     if not found:
         raise QffError(f"no array is named like a layer's weights (W0, fc1.weight, ...); it has {_some(strays)}")
-    groups = _chosen(found, strays, options.output)
+    groups = _chosen(found, options.output)
     for module in chain(*groups):
         bare_names.check(module)
-    if options.output is None:
-        _refuse_strays(strays, found)
+    if prefixes := listed(options.output):
+        strays = [key for key in strays if any(_under(key.replace("/", "."), prefix) for prefix in prefixes)]
+    _refuse_strays(strays, found)
     norms = [module for module in chain(*groups) if module.is_norm]
     groups = [dense for group in groups if (dense := [module for module in group if not module.is_norm])]
     limits.check_limit(sum(map(len, groups)), limits.MAX_DEPTH, "layers")
@@ -69,9 +70,9 @@ def _under(name: str, prefix: str) -> bool:
     return name == prefix or name.startswith(f"{prefix}.")
 
 
-def _chosen(found: list[Module], strays: list[str], output: str | None) -> list[list[Module]]:
+def _chosen(found: list[Module], output: str | None) -> list[list[Module]]:
     """Families of layers, each in order. ``output`` picks some of them, and gives their order too."""
-    if output is not None:
+    if listed(output):
         picked = []
         for prefix in listed(output) or ():
             prefix = prefix.replace("/", ".").strip(".")
@@ -79,13 +80,24 @@ def _chosen(found: list[Module], strays: list[str], output: str | None) -> list[
             if not part:
                 raise QffError(f"no layer is named {prefix!r}; the file has {_some([m.name for m in found])}")
             picked.append(part)
+        chosen = list(chain.from_iterable(picked))
+        found = chosen + _attendant_norms(found, chosen)
         if len(picked) > 1:
-            return [list(chain.from_iterable(picked))]
-        found = picked[0]
+            for prefix, part in zip(listed(output) or (), picked, strict=True):
+                if len({module.family for module in part if not module.is_norm}) > 1:
+                    raise QffError(f"name the layers of {prefix!r} one by one: {_some([m.name for m in part])}")
+            return [found]
     families: dict[str, list[Module]] = {}
     for module in found:
         families.setdefault(module.family, []).append(module)
     return list(families.values())
+
+
+def _attendant_norms(found: list[Module], chosen: list[Module]) -> list[Module]:
+    """Where all the layers of a container are chosen, its batch normalisations come with them."""
+    rest = [module for module in found if module not in chosen]
+    containers = {module.container for module in chosen} - {module.container for module in rest if not module.is_norm}
+    return [module for module in rest if module.is_norm and module.container in containers]
 
 
 def _refuse_strays(strays: list[str], found: list[Module]) -> None:

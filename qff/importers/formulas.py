@@ -176,7 +176,7 @@ def _terms(last: Term, root: Term | Signal) -> list[Term]:
 def _recognised(term: Term) -> Signal | None:
     """The formula as ``scale * activation(z) + offset``, where z is one of its own tensors, if it is that."""
     root = _root(term)
-    values: dict[Term | Signal, Floats] = {root: _PROBES}
+    values: dict[Any, Floats] = {root: _PROBES}
     for part in _terms(term, root):
         values[part] = np.asarray(part.function(*(values[x] if varies(x) else x for x in part.operands)), np.float64)
     result = values.pop(term)

@@ -11,7 +11,7 @@ import numpy as np
 
 from qff import limits
 from qff.errors import QffError
-from qff.importers.refusals import MixesRowsError
+from qff.importers.refusals import MixesRowsError, named_kind
 from qff.importers.signal import Signal
 
 # Names that exporters make up. They say nothing, and no log has a column of that name.
@@ -57,6 +57,7 @@ class Step:
     outputs: Sequence[str]
     run: Callable[..., Sequence[Any]]
     weights: Sequence[str] = ()
+    kind: str = ""  # The operator's name.
 
     @classmethod
     def constant(cls, key: str, load: Callable[[], Any], shape: Sequence[int], name: str | None = None) -> "Step":
@@ -93,9 +94,9 @@ class Graph:
         batch = firsts.pop() if len(firsts) == 1 else 1
         if batch > 1 and size <= limits.MAX_WIDTH and _mixes_rows(lambda: run(Signal.source(size // batch), batch)):
             batch = 1
-        names = tuple(self.labels.get(key, key) for key in shapes)
-        named = 1 < len(names) == size // batch and not all(map(is_made_up, names))
-        head = Head(size // batch, lambda row: run(row, batch), name or output, weights, names if named else None)
+        limits.check_limit(size // batch, limits.MAX_WIDTH, "inputs")
+        names = _input_names({self.labels.get(key, key): math.prod(shape) // batch for key, shape in shapes.items()})
+        head = Head(size // batch, lambda row: run(row, batch), name or output, weights, names)
         if is_made_up(head.name) or not head.name.isidentifier():
             return head
         return replace(head, stem=head.name)
@@ -113,16 +114,30 @@ class Graph:
 
 def evaluate(steps: Sequence[Step], inputs: Mapping[str, Any]) -> dict[str, Any]:
     values = dict(inputs)
-    for step in steps:
+    for number, step in enumerate(steps):
         if missing := [name for name in step.inputs if name and name not in values]:
             raise QffError(f"the graph uses {missing[0]!r} before anything computes it")
-        results = step.run(*(values[name] if name else None for name in step.inputs))
+        try:
+            results = step.run(*(values[name] if name else None for name in step.inputs))
+        except QffError as error:  # What first fails is often only the plumbing round a layer that has a name.
+            raise next(filter(None, (named_kind(later.kind) for later in steps[number:])), error) from None
         values.update(zip(step.outputs, results, strict=False))
     return values
 
 
 def is_made_up(name: str) -> bool:
     return bool(_MADE_UP.fullmatch(name))
+
+
+def numbered(stem: str, count: int) -> tuple[str, ...]:
+    return (stem,) if count == 1 else tuple(f"{stem}_{i}" for i in range(count))
+
+
+def _input_names(widths: Mapping[str, int]) -> tuple[str, ...] | None:
+    """Names show in what order several inputs lie in a row. A lone input's name is only a function's parameter."""
+    if len(widths) == 1 or all(map(is_made_up, widths)):
+        return None
+    return tuple(name for stem, width in widths.items() for name in numbered(stem, width))
 
 
 def _known(name: str, shape: Sequence[int | None]) -> tuple[int, ...]:

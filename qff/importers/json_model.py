@@ -15,7 +15,7 @@ from qff.importers.graph import Head, Scores
 from qff.importers.options import ImportOptions, activate_as_typed, listed
 from qff.importers.signal import Signal
 
-_REMARKS = ("name", "description", "comment", "note", "notes", "unit", "units", "version", "author", "source")
+_REMARKS = ("name", "description", "comment", "note", "remark", "unit", "version", "author", "source")
 _SYNONYMS = {"biases": "bias", "weight": "weights"}
 
 
@@ -33,7 +33,7 @@ def read(path: Path, options: ImportOptions) -> list[Head]:
     typed = listed(options.activations)
     if typed and len(typed) != len(entries):
         raise QffError(f"--activations has {len(typed)} entries, and the model has {len(entries)} layers")
-    layers = [_layer(entry, f"layer {i + 1}", typed and typed[i], options) for i, entry in enumerate(entries)]
+    layers = [_layer(entry, f"layer {i + 1}", typed[i] if typed else None, options) for i, entry in enumerate(entries)]
     inputs = [_named(entry, "an input", ("range",)) for entry in _list(model.get("inputs"), '"inputs"', True)]
     outputs = [_named(entry, "an output") for entry in _list(model.get("outputs"), '"outputs"', True)]
     classes = tuple(_named(entry, "a class")["name"] for entry in _list(model.get("classes"), '"classes"', True))
@@ -81,7 +81,7 @@ def _fields(value: Any, where: str, required: tuple[str, ...], optional: tuple[s
         raise QffError(f'{where} must be an object with "{required[0]}"')
     known = (*required, *optional)
     for key in value:
-        if key not in (*known, *_REMARKS) and not key.startswith(("_", "$", "//", "#")):
+        if key not in known and key.removesuffix("s") not in _REMARKS and not key.startswith(("_", "$", "//", "#")):
             close = difflib.get_close_matches(key, known, 1)
             hint = f'did you mean "{close[0]}"?' if close else f"it takes {', '.join(known)}; start a remark with _"
             raise QffError(f"{where} has the unknown key {key!r}; {hint}")

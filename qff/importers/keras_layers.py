@@ -94,7 +94,7 @@ def call(layer: Any, major: int, arguments: list[Any], keywords: dict[str, Any])
 def _activation(x: Any, activation: Any, major: int) -> Any:
     if not isinstance(activation, dict):
         return _operation(activation or "linear", major, [x], {})
-    if activation["class_name"] == "__lambda__":
+    if activation.get("class_name") in (None, "__lambda__"):
         raise unsupported("Lambda")
     if activation["class_name"] != "function":
         return call(activation, major, [x], {})

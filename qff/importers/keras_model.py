@@ -17,6 +17,7 @@ from qff.importers import bare_weights, keras_layers
 from qff.importers.archives import check_archive
 from qff.importers.graph import Head
 from qff.importers.keras_graph import heads, is_model, layers_of
+from qff.importers.keras_tracing import without_python
 from qff.importers.options import ImportOptions
 from qff.importers.refusals import reader, unsupported
 from qff.importers.tensors import widened
@@ -43,7 +44,7 @@ def from_live(model: Any, options: ImportOptions) -> list[Head]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         path = Path(folder, "model.keras")
-        model.save(path)
+        without_python(model).save(path)
         return read(path, options)
 
 

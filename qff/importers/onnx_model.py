@@ -1,6 +1,7 @@
 """ONNX files."""
 
 import math
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,15 @@ def heads(model: onnx.ModelProto, options: ImportOptions, folder: Path | None = 
     opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
     load = partial(_tensor, folder=folder)
     steps = [Step.constant(tensor.name, partial(load, tensor), tensor.dims) for tensor in proto.initializer]
-    steps += [Step(node.input, node.output, Node(node, opsets, load).run) for node in proto.node]
+    steps += [Step(node.input, node.output, Node(node, opsets, load).run, kind=node.op_type) for node in proto.node]
     constants = {tensor.name for tensor in proto.initializer}
     graph = Graph({value.name: _shape(value, proto) for value in proto.input if value.name not in constants}, steps)
+    for name in graph.inputs:
+        if re.search(r"normalization[_\d]*/.*:0$", name):
+            raise QffError(
+                f"the exporter left a Normalization layer's statistics out of the file, as the input {name!r}; "
+                "give qff the .keras or .tflite file"
+            )
     names = [value.name for value in proto.output]
     if options.output not in names and any(options.output in node.output for node in proto.node):
         names = [str(options.output)]  # Any inner tensor can be the output.

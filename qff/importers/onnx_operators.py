@@ -21,6 +21,7 @@ from qff.importers.tensors import widened
 _ELEMENTWISE = {
     **{name: name.lower() for name in ("Add", "Sqrt", "Exp", "Log", "Abs", "Sign", "Reciprocal", "Erf", "Where")},
     **{name: name.lower() for name in ("Greater", "Less", "Equal", "IsNaN")},
+    "Erfc": "erfc",  # Not in the standard, but tf2onnx writes it for GELU.
     "Sub": "subtract",
     "Mul": "multiply",
     "Div": "divide",
@@ -42,6 +43,7 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 }
 # These only move the values of their first input, or for Concat of all. ONNX's own implementation runs them.
 _MOVES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "Split", "Expand", "Tile"}
+_MOVES |= {"GatherND", "GatherElements"}
 _ON_CONSTANTS = {"ConstantOfShape", "Range", "ReduceProd", "ReduceSum", "ReduceL2", "Mod", "Floor", "Ceil"}
 
 
@@ -110,7 +112,9 @@ class Node:
         feeds = {name: np.asarray(value) for name, value in zip(node.input, inputs, strict=True) if name}
         limits.check_limit(self._size(list(feeds.values())), limits.MAX_WEIGHTS, f"values from {self.kind}")
         opsets = {"": min(self.opset, onnx.defs.onnx_opset_version())}
-        return [widened(value) for value in ReferenceEvaluator(node, opsets=opsets).run(None, feeds)]
+        ends: Any = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, node.output))
+        graph = helper.make_graph([node], self.kind, *ends)  # A bare node would be run as of the newest opset.
+        return [widened(value) for value in ReferenceEvaluator(graph, opsets=opsets).run(None, feeds)]
 
     def _size(self, inputs: list[Any]) -> int:
         """At least the size of the result, for the operators that can make much from little."""
@@ -125,6 +129,8 @@ class Node:
                 return int((inputs[1].item() - inputs[0].item()) / inputs[2].item())
             case "Gather":
                 return inputs[0].size // inputs[0].shape[self.attributes.get("axis", 0)] * inputs[1].size
+            case "GatherND":
+                return math.prod(inputs[1].shape[:-1]) * math.prod(inputs[0].shape[inputs[1].shape[-1] :])
             case "Mod":
                 return math.prod(np.broadcast_shapes(inputs[0].shape, inputs[1].shape))
         return 0
@@ -208,7 +214,11 @@ class Node:
         if self.opset >= 13:
             return signal.softmax(self.attributes.get("axis", -1))
         span = math.prod(signal.shape[self.attributes.get("axis", 1) :])  # The older operator flattens from its axis.
-        return signal.moved(lambda cells: cells.reshape(-1, span)).softmax().batched(signal.shape, signal.batch)
+        return (
+            signal.moved(lambda cells: cells.reshape(-1, span))
+            .softmax()
+            .moved(lambda cells: cells.reshape(signal.shape))
+        )
 
     def op_argmax(self, x: Any) -> Scores:
         return tensors.arg_best(x, self.attributes.get("axis", 0), highest=True)

@@ -54,6 +54,8 @@ class Signal:
     index: Ints
     scale: Floats
     offset: Floats
+    outer: int = 1  # The size of the axes before the batch's, which a transpose may have moved.
+    weights_read: int = 0
 
     @classmethod
     def source(cls, width: int, stage: Stage | None = None) -> "Signal":
@@ -75,7 +77,7 @@ class Signal:
 
     def row(self, constant: ArrayLike) -> Floats:
         """A constant, broadcast to this tensor, as the value that each row sees."""
-        rows = np.broadcast_to(np.asarray(constant, np.float64), self.shape).reshape(self.batch, -1)
+        rows = _by_row(np.broadcast_to(np.asarray(constant, np.float64), self.shape), self.batch, self.outer)
         if self.batch > 1 and not np.array_equal(rows[1:], rows[:-1], equal_nan=True):
             raise MixesRowsError
         return rows[0]
@@ -96,12 +98,14 @@ class Signal:
         neurons, inputs = weights.shape
         if inputs != self.shape[-1]:
             raise QffError(f"a layer with {inputs} inputs follows {self.shape[-1]} values")
-        if self.width % inputs:
+        if self.width // self.outer % inputs:
             raise MixesRowsError
         if np.size(bias) != neurons and np.ndim(bias):
             raise QffError(f"a layer with {neurons} neurons has {np.size(bias)} biases")
         repeats = self.width // inputs
         result = Signal.source(neurons * repeats)
+        weights_read = self.weights_read + result.width * self.width
+        limits.check_limit(weights_read, limits.MAX_WEIGHTS, "weights")
         weights = np.kron(np.eye(repeats), weights) if repeats > 1 else weights.astype(np.float64)
         before = self
         # Two linear layers merge, unless the first is a bottleneck that saves work.
@@ -114,6 +118,7 @@ class Signal:
         return replace(
             before,
             shape=(*self.shape[:-1], neurons),
+            weights_read=weights_read,
             matrix=matrix,
             index=result.index,
             scale=result.scale,
@@ -123,6 +128,8 @@ class Signal:
     def plus(self, other: "Signal") -> "Signal":
         if other.stage is not self.stage:
             raise QffError(SKIP_CONNECTION)
+        if other.outer != self.outer:
+            raise MixesRowsError
         offset = self.offset + other.offset
         if other.matrix is self.matrix and np.array_equal(other.index, self.index):
             return replace(self, scale=self.scale + other.scale, offset=offset)
@@ -136,8 +143,14 @@ class Signal:
             return self.scaled(ramp.gain, ramp.offset).clip(ramp.low, ramp.high)
         return self._through(activation)
 
+    def lies_along(self, axis: int) -> bool:
+        """Whether one axis holds all of a row."""
+        if self.shape[axis] != self.width:
+            return False
+        return self.batch == 1 or self.width == 1 or math.prod(self.shape[:axis]) != self.outer
+
     def softmax(self, axis: int = -1) -> "Signal":
-        if self.shape[axis] != self.width or (self.batch > 1 and axis % len(self.shape) == 0):
+        if not self.lies_along(axis):
             raise QffError(f"a softmax over axis {axis} of shape {self.shape} cannot be run; it must span the layer")
         return self.activate(Activation("softmax"))
 
@@ -168,21 +181,25 @@ class Signal:
         return rearrange(lambda parts: move(parts[0]), [self])
 
     def flattened(self) -> "Signal":
-        return replace(self, shape=(self.batch, self.width))
+        return self.moved(lambda cells: cells.reshape(self.batch, -1))
 
-    def batched(self, shape: Sequence[int], batch: int) -> "Signal":
+    def batched(self, shape: Sequence[int], batch: int, outer: int = 1) -> "Signal":
         limits.check_limit(math.prod(shape), limits.MAX_WEIGHTS, "values in one batch")
-        return replace(self, shape=tuple(shape), batch=batch)
+        return replace(self, shape=tuple(shape), batch=batch, outer=outer)
+
+    def shaped_as(self, other: "Signal") -> "Signal":
+        return self.batched(other.shape, other.batch, other.outer)
 
     def picked(self, values: Ints) -> "Signal":
         """Some values of each row."""
         index, scale, offset = self.index[values], self.scale[values], self.offset[values]
-        return replace(self, shape=(self.batch, len(values)), index=index, scale=scale, offset=offset)
+        return replace(self, shape=(self.batch, len(values)), index=index, scale=scale, offset=offset, outer=1)
 
     def _through(self, activation: Activation | Bounds) -> "Signal":
         depth = self.stage.depth + 1 if self.stage else 1
         limits.check_limit(depth - 1, limits.MAX_DEPTH, "layers")  # The last may be a clip, which is no layer.
-        return Signal.source(self.width, Stage(self, activation, depth)).batched(self.shape, self.batch)
+        after = Signal.source(self.width, Stage(self, activation, depth)).shaped_as(self)
+        return replace(after, weights_read=self.weights_read)
 
     def as_clip(self) -> "tuple[Signal, Bounds] | None":
         """This tensor as a clip of an earlier one, if it only rescales a clip."""
@@ -191,7 +208,7 @@ class Signal:
             return None
         before, bounds = inner
         ends = [self.scale * end[self.index] + self.offset for end in bounds]
-        unclipped = before.picked(self.index).scaled(self.scale, self.offset).batched(self.shape, self.batch)
+        unclipped = before.picked(self.index).scaled(self.scale, self.offset).shaped_as(self)
         return unclipped, Bounds(np.minimum(*ends), np.maximum(*ends))
 
 
@@ -202,16 +219,25 @@ def rearrange(move: Callable[[list[Ints]], Any], parts: Sequence[Signal]) -> Sig
     limits.check_limit(batch * width, limits.MAX_WEIGHTS, "values in one batch")
     starts = width * np.arange(batch)[:, None]
     numbers = np.split(starts + np.arange(width), np.cumsum([part.width for part in parts])[:-1], axis=1)
+    numbers = [cells.reshape(batch, part.outer, -1).swapaxes(0, 1) for cells, part in zip(numbers, parts, strict=True)]
     result = np.asarray(move([cells.reshape(part.shape) for cells, part in zip(numbers, parts, strict=True)]))
     if result.size == 0:
         raise QffError("a slice of a layer holds no values")
     if result.size % batch:
         raise MixesRowsError
     limits.check_limit(result.size // batch, limits.MAX_WIDTH, "values in one layer")
-    rows = result.reshape(batch, -1) - starts
+    inner = int(np.argmax(result.ravel() >= width)) or result.size // batch
+    if result.size % (batch * inner):
+        raise MixesRowsError
+    outer = result.size // (batch * inner)
+    rows = _by_row(result, batch, outer) - starts
     if np.any(rows != rows[0]) or rows.max() >= width or rows.min() < 0:
         raise MixesRowsError
-    return joined.picked(rows[0]).batched(result.shape, batch)
+    return joined.picked(rows[0]).batched(result.shape, batch, outer)
+
+
+def _by_row(tensor: Any, batch: int, outer: int) -> Any:
+    return tensor.reshape(outer, batch, -1).swapaxes(0, 1).reshape(batch, -1)
 
 
 def _joined(parts: Sequence[Signal]) -> Signal:

@@ -53,7 +53,7 @@ def matmul(left: Any, right: Any) -> Any:
     if any(size != 1 for size in right.shape[:-2]):
         raise QffError(f"a stack of weight matrices, of shape {right.shape}, cannot be run")
     result = folded(left).dense(right.reshape(right.shape[-2:]).T)
-    return result.batched((1,) * (right.ndim - len(result.shape)) + result.shape, result.batch)
+    return replace(result, shape=(1,) * (right.ndim - len(result.shape)) + result.shape)
 
 
 def clip(value: Any, low: Any, high: Any) -> Any:
@@ -71,7 +71,7 @@ def prelu(value: Any, slopes: Any) -> Any:
 
 def arg_best(value: Any, axis: int, highest: bool) -> Scores:
     signal = folded(value)
-    if signal.shape[axis] != signal.width:
+    if not signal.lies_along(axis):
         raise QffError(f"choosing a class along axis {axis} of shape {signal.shape} cannot be run")
     return Scores(signal, "highest" if highest else "lowest", is_label=True)
 

@@ -111,7 +111,7 @@ def _step(model: Any, operator: Any, all_tensors: list[Any]) -> Step:
         for index in inputs + outputs:
             if index >= 0:
                 _check_float(all_tensors[index])
-        settings = None
+        settings: Any = None
         if table := operator.BuiltinOptions():
             settings = getattr(tflite, _OPTIONS[operator.BuiltinOptionsType()])()
             settings.Init(table.Bytes, table.Pos)
@@ -120,7 +120,9 @@ def _step(model: Any, operator: Any, all_tensors: list[Any]) -> Step:
             return _results(_FUSED[fused], None, [], *results)
         return results
 
-    return Step(["" if i < 0 else str(i) for i in inputs], list(map(str, outputs)), run)
+    return Step(
+        ["" if i < 0 else str(i) for i in inputs], list(map(str, outputs)), run, kind=kind * (kind != "DEQUANTIZE")
+    )
 
 
 def _results(kind: str, settings: Any, outputs: list[Any], x: Any, *others: Any) -> list[Any]:
@@ -130,7 +132,7 @@ def _results(kind: str, settings: Any, outputs: list[Any], x: Any, *others: Any)
         return [activate(x, _ACTIVATIONS[kind])]
     match kind:
         case "FULLY_CONNECTED":
-            weights, bias = (*others, None)[:2]
+            weights, bias = others[0], others[1] if len(others) > 1 else None
             keep = settings and settings.KeepNumDims()
             rows = x if keep else tensors.reshape(x, (-1, weights.shape[-1]))
             product = tensors.matmul(rows, tensors.transpose(weights))

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
+from onnx.reference import ReferenceEvaluator
 
 from qff.errors import QffError
 from qff.importers import onnx_model
@@ -23,7 +25,8 @@ def from_live(module: Any, options: ImportOptions) -> list[Head]:
     for part in module.modules():
         if ".quantized" in type(part).__module__:
             raise unsupported(f"quantized {type(part).__name__}")
-    with _evaluating(module):
+    with _evaluating(module), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         model = _exported(module, _example(module, options))
     return onnx_model.heads(model, options)
 
@@ -46,9 +49,9 @@ def _example(module: Any, options: ImportOptions) -> Any:
     tensors = [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
     if not tensors:
         raise QffError("the module has no weights")
-    tensors.sort(key=lambda tensor: tensor.ndim != 2)
+    sizes = {size for tensor in tensors for size in tensor.shape}
     names = listed(options.input_names)
-    widths = [len(names)] if names else dict.fromkeys(size for tensor in tensors for size in tensor.shape[::-1])
+    widths = [len(names)] if names else sorted(sizes, key=lambda size: (size == 1, size))  # 1 broadcasts to any.
     errors = []
     for width in widths:
         example = tensors[0].new_zeros(1, width)
@@ -67,20 +70,38 @@ def _example(module: Any, options: ImportOptions) -> Any:
     )
 
 
+def _traced(module: Any, example: Any) -> onnx.ModelProto | None:
+    """PyTorch's tracer is many times faster than its exporter, but it freezes branches and skips some settings.
+
+    Its graph is used only if it gave no warning of the first, and agrees with the module on some rows.
+    """
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.onnx.export(module, (example,), file, dynamo=False)
+    if any(warning.category.__name__ == "TracerWarning" for warning in caught):
+        return None
+    model = onnx.load_model_from_string(file.getvalue())
+    graph, generator = ReferenceEvaluator(model), torch.Generator().manual_seed(0)
+    for size in np.geomspace(0.1, 100, 8):
+        row = (size * torch.randn(example.shape, generator=generator)).to(example)
+        answers: Any = graph.run(None, {model.graph.input[0].name: row.cpu().numpy()})
+        expected = module(row)
+        for answer, tensor in zip(answers, [expected] if torch.is_tensor(expected) else expected, strict=True):
+            tolerance = max(1e-4, 20 * torch.finfo(row.dtype).eps) * np.abs(answer).max()
+            if not np.abs(answer - tensor.cpu().double().numpy()).max() <= tolerance:
+                return None
+    return model
+
+
 def _exported(module: Any, example: Any) -> onnx.ModelProto:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # The tracer is many times faster, but would freeze a branch on the data. It warns wherever it might.
-        with warnings.catch_warnings(record=True) as caught, suppress(Exception):
-            warnings.simplefilter("always", torch.jit.TracerWarning)
-            file = io.BytesIO()
-            torch.onnx.export(module, (example,), file, dynamo=False, training=torch.onnx.TrainingMode.EVAL)  # type: ignore[arg-type]
-            if not any(issubclass(warning.category, torch.jit.TracerWarning) for warning in caught):
-                return onnx.load_model_from_string(file.getvalue())
-        reader("onnxscript", "onnxscript")
-        try:
-            program: Any = torch.onnx.export(module, (example,), dynamo=True, verbose=False)
-        except torch.onnx.OnnxExporterError as error:
-            cause = first_line(error.__cause__ or error)
-            raise QffError(f"PyTorch cannot export the module; does forward branch on its input? ({cause})") from error
+    with suppress(Exception):  # The exporter says what is wrong, if anything is.
+        if model := _traced(module, example):
+            return model
+    reader("onnxscript", "onnxscript")
+    try:
+        program: Any = torch.onnx.export(module, (example,), dynamo=True, verbose=False)
+    except torch.onnx.OnnxExporterError as error:
+        cause = first_line(error.__cause__ or error)
+        raise QffError(f"PyTorch cannot export the module; does forward branch on its input? ({cause})") from error
     return program.model_proto

@@ -58,7 +58,7 @@ def _safetensors(path: Path, options: ImportOptions) -> list[Head]:
     with safetensors.safe_open(path, framework="numpy") as file:
         names = file.keys()
         for name in names:
-            if (dtype := file.get_slice(name).get_dtype()).startswith(("F8", "F6", "F4")):
+            if (dtype := file.get_slice(name).get_dtype()).startswith(("F8_", "F6_", "F4")):
                 raise unsupported(f"quantized {dtype} weights")
         arrays = {name: file.get_tensor(name) for name in names}
         from_torch = (file.metadata() or {}).get("format") == "pt"

@@ -1,6 +1,7 @@
 """Read the wanted columns of a CSV file, a block of rows at a time."""
 
 import csv
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
@@ -19,6 +20,9 @@ from qff.rows.numbers import Converter
 _BLOCK_CELLS = 2**16
 _FIRST_LINES = 250
 _FIRST_CHARACTERS = 2**17
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_STATISTIC = re.compile(r"(average|avg|mean|median|min|max|std|stdev):?", re.IGNORECASE)
+_SUSPECT_STARTS = "#/\0\x1aAaGgMmSsTt"  # How comments, padding and summaries begin.
 
 
 def read_csv(path: Path, wanted: Wanted, finite: bool) -> tuple[tuple[str, ...] | None, Floats]:
@@ -74,13 +78,15 @@ def _blocks(lines: Iterator[str], layout: Layout, picked: list[int]) -> Iterator
     heading = layout.header[-1] if layout.header else None
     numbers: list[int] = []
     cells: list[str] = []
+    first: list[str] = []
     line = layout.first_line
     try:
         for row in reader:
             number, line = line + 1, layout.first_line + reader.line_num
-            ordinary = len(row) == width and row[0][:1] not in "#/" and row[-1] != heading and number == line
-            if not (ordinary or _is_data(row, number, line, layout)):
+            ordinary = len(row) == width and row[0][:1] not in _SUSPECT_STARTS and row[-1] != heading and number == line
+            if not ordinary and (_is_summary(row, first) or not _is_data(row, number, line, layout)):
                 continue
+            first = first or row
             numbers.append(number)
             cells += row[:width] if whole else [row[column] for column in picked]
             if len(cells) >= _BLOCK_CELLS:
@@ -92,9 +98,17 @@ def _blocks(lines: Iterator[str], layout: Layout, picked: list[int]) -> Iterator
         yield numbers, cells
 
 
+def _is_summary(row: list[str], first: list[str]) -> bool:
+    """A spreadsheet's last rows. A word such as "average" marks one only in a column of numbers or times."""
+    if not (row and first):
+        return False
+    word = row[0].strip()
+    return bool(_TOTAL.fullmatch(word) or (_STATISTIC.fullmatch(word) and first[0].strip("-+ ")[:1].isdigit()))
+
+
 def _is_data(row: list[str], number: int, last_line: int, layout: Layout) -> bool:
     count = filled(row)
-    if count == 0 or is_comment(row) or row == ["\x1a"]:
+    if count == 0 or is_comment(row) or (count == 1 and not row[0].strip("\0\x1a")):
         return False
     if layout.header and [cell.strip() for cell in row[:count]] == layout.header and not row[count - 1].isdigit():
         return False  # A logger that restarts writes its header again.

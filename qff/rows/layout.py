@@ -11,7 +11,7 @@ from qff.errors import QffError
 from qff.rows.columns import Wanted
 from qff.rows.numbers import is_number
 
-_DELIMITERS = (";", "\t", ",", "|", " ")
+_DELIMITERS = (";", "\t", ",", "|")
 _MISSING = re.compile(r"#.*[!?]|#?n/?a|null|none|missing|err(or)?|\?+", re.IGNORECASE)
 _UNIT = re.compile(
     r"[\[(].*[\])]|[-–%]?|(1|[mkcuµμnhMG]?(m|s|g|Pa|Hz|N|Nm|V|A|Ah|W|J|K|T|bar|rad)|°[CF]?|\ufffd[CF]?|[CFG]|deg[CF]?"  # noqa: RUF001
@@ -59,10 +59,11 @@ def find_layout(lines: Sequence[str], wanted: Wanted) -> Layout:
         return 1 - sum(len(cell) + 1 for cell in cells if numeric(cell)) / (sum(len(cell) + 1 for cell in cells) or 1)
 
     text = "".join(line for line in lines if not line.startswith("sep="))
-    present = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
-    delimiter = min(present, key=lambda delimiter: round(unexplained(delimiter), 6))
-    if delimiter == " " and any(_is_even(_rows(lines, other)) for other in present[:-1]):
-        delimiter = min(present[:-1], key=unexplained)  # Spaces inside time stamps and labels do not part cells.
+    present = [delimiter for delimiter in _DELIMITERS if delimiter in text]
+    # Spaces come last, since time stamps and labels hold them too.
+    if " " in text and not any(_splits(_rows(lines, other)) for other in present) and _splits(_rows(lines, " ")):
+        present.append(" ")
+    delimiter = min(present or [","], key=lambda delimiter: round(unexplained(delimiter), 6))
     if delimiter == "," and wanted.count == 1 and _has_decimal_commas(_rows(lines, ",")):
         delimiter = ";"
     return _layout(_rows(lines, delimiter), delimiter, wanted)
@@ -81,7 +82,8 @@ def _rows(lines: Sequence[str], delimiter: str) -> list[_Row]:
     return rows
 
 
-def _is_even(rows: Sequence[_Row]) -> bool:
+def _splits(rows: Sequence[_Row]) -> bool:
+    """Whether most rows with numbers have several cells."""
     widths = Counter(len(row.cells) for row in rows[-20:] if any(map(is_number, row.cells)))
     return sum(count for width, count in widths.items() if width > 1) > widths.total() / 2
 
@@ -89,7 +91,7 @@ def _is_even(rows: Sequence[_Row]) -> bool:
 def _has_decimal_commas(rows: Sequence[_Row]) -> bool:
     """One name above cells such as 0,5 is one column, saved where a semicolon would part two."""
     return (
-        len(rows) > 1
+        any(len(row.cells) == 2 for row in rows)
         and any(len(row.cells) == 1 and not is_number(row.cells[0]) for row in rows)
         and all(len(row.cells) == 1 or is_number(",".join(row.cells)) for row in rows)
     )
@@ -109,10 +111,20 @@ def _layout(rows: list[_Row], delimiter: str, wanted: Wanted) -> Layout:
     elif first.line < numeric[-1].line and _is_header(first, [row for row in numeric if row.line > first.line]):
         header = first
     else:
-        header = _header_above([row for row in rows if row.line < first.line], width, delimiter)
+        # Lines such as "Rate,100" may stand above the header, so it is sought above the first typical row.
+        pattern = Counter(_pattern(row) for row in numeric[:-10:-1]).most_common(1)[0][0]
+        typical = next(row for row in numeric if _pattern(row) == pattern)
+        whole = next((row for row in numeric if is_number(row.cells[0]) and len(row.cells) >= width), typical)
+        header = _header_above([row for row in rows if row.line < min(typical.line, whole.line)], width, delimiter)
 
     if header is None:  # Only lines of text are titles: a short first row is a fault, as it is further down.
         start = next(row for row in rows if row is first or not (is_comment(row.cells) or _is_title(row.cells, width)))
+        for column, cell in enumerate(start.cells):
+            if cell and not is_number(cell) and start in numeric[:-1] and _is_numeric_column(numeric, start, column):
+                raise QffError(
+                    f"row {start.line + 1}, column {column + 1} is {cell!r:.60}, which is not a number; "
+                    "if that row is the header, none of its names may be a number"
+                )
         return Layout(delimiter, None, width, start.line)
     below = [row for row in rows if row.line > header.line and not is_comment(row.cells)]
     if len(below) > 1 and _is_decoration(below[0].cells):
@@ -121,11 +133,19 @@ def _layout(rows: list[_Row], delimiter: str, wanted: Wanted) -> Layout:
     return Layout(delimiter, names, len(names), below[0].line if below else header.line + 1)
 
 
+def _pattern(row: _Row) -> tuple[bool, ...]:
+    return tuple(map(is_number, row.cells))
+
+
 def _names(cells: list[str], delimiter: str) -> list[str]:
     """NumPy and many loggers write the header as a comment."""
     if delimiter == " " and cells[0] == "#":
         return cells[1:]
     return [re.sub(r"^(#|//)\s*(?=\S)", "", cells[0]), *cells[1:]]
+
+
+def _is_numeric_column(rows: list[_Row], first: _Row, column: int) -> bool:
+    return all(column < len(row.cells) and is_number(row.cells[column]) for row in rows if row.line > first.line)
 
 
 def _is_title(cells: list[str], width: int) -> bool:
@@ -140,7 +160,7 @@ def _is_decoration(cells: list[str]) -> bool:
     return (
         not any(is_number(cell) and cell != "1" for cell in cells)
         and not any(map(_MISSING.fullmatch, cells))
-        and any(unit.strip("-1") for unit in units)
+        and any(unit not in ("", "1") for unit in units)
         and 2 * len(units) >= len(cells)
     )
 

@@ -8,7 +8,7 @@ import numpy as np
 from qff.arrays import Floats
 from qff.errors import QffError
 
-_SPACES = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+_AS_ASCII = str.maketrans("\u2212\u00a0\u202f\u2009\u2019\uff0e\uff0c\uff0d\uff0b", "-   '.,-+")
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other} '])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
     for mark, other in (".,", ",.")
@@ -18,7 +18,7 @@ _WORDS = {"true": 1.0, "false": 0.0}
 
 def parse(cell: str, mark: str) -> float | None:
     """The cell's value where ``mark`` is the decimal mark, or None."""
-    text = cell.strip() if cell.isascii() else cell.translate(_SPACES).strip()
+    text = cell.strip() if cell.isascii() else cell.translate(_AS_ASCII).strip()
     if grouped := _GROUPED[mark].fullmatch(text):
         text = text.replace(grouped[1], "")
     if "_" in text or (mark == "," and "." in text):

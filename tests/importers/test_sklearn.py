@@ -1,0 +1,143 @@
+"""scikit-learn models, live, from skops and from skl2onnx, against their own answer."""
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import skl2onnx
+import skops.io
+from sklearn import preprocessing as pre
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeRegressor
+
+from qff.network import Decision
+from tests.importers.support import assert_answers, load, refusal, sample
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+ROWS = sample() * np.float32([1, 10, 0.1, 3]) + np.float32([5, -20, 0, 1])
+UNSEEN = 1.5 * ROWS
+TARGETS = np.stack([100 + ROWS[:, 0] * ROWS[:, 3], ROWS[:, 2]], axis=1)
+
+
+def regressor(activation="tanh"):
+    return MLPRegressor(hidden_layer_sizes=(6, 5), activation=activation, max_iter=5, random_state=0)
+
+
+def classifier():
+    return make_pipeline(pre.StandardScaler(), MLPClassifier(hidden_layer_sizes=(6,), max_iter=5, random_state=0))
+
+
+def saved(model, form, folder, rows=ROWS, **settings):
+    path = folder / f"model.{form}"
+    if form == "skops":
+        skops.io.dump(model, path)
+    elif form == "onnx":
+        path.write_bytes(skl2onnx.to_onnx(model, rows[:1], **settings).SerializeToString())
+    return model if form == "live" else path
+
+
+@pytest.mark.parametrize("form", ["live", "skops", "onnx"])
+@pytest.mark.parametrize(
+    "step, activation",
+    [
+        (pre.StandardScaler(), "relu"),
+        (pre.StandardScaler(with_mean=False), "logistic"),
+        (pre.MinMaxScaler((-1, 2)), "identity"),
+        (pre.MinMaxScaler(clip=True), "tanh"),
+        (pre.RobustScaler(), "tanh"),
+        (pre.MaxAbsScaler(), "tanh"),
+        (make_pipeline(pre.StandardScaler(), PCA(3, whiten=True)), "tanh"),
+        (SelectKBest(f_regression, k=2), "tanh"),
+        (ColumnTransformer([("a", pre.StandardScaler(), [3, 1]), ("b", "drop", [0])], remainder="passthrough"), "tanh"),
+    ],
+)
+def test_pipelines(tmp_path, form, step, activation):
+    model = make_pipeline(step, regressor(activation)).fit(ROWS, TARGETS[:, 0])
+    assert_answers(load(saved(model, form, tmp_path)), UNSEEN, model.predict(UNSEEN))
+
+
+@pytest.mark.parametrize("form", ["live", "skops"])  # skl2onnx has no converter for it.
+def test_scaled_targets(tmp_path, form):
+    inner = make_pipeline(pre.StandardScaler(), regressor())
+    model = TransformedTargetRegressor(inner, transformer=pre.MinMaxScaler()).fit(ROWS, TARGETS)
+    assert_answers(load(saved(model, form, tmp_path)), UNSEEN, model.predict(UNSEEN))
+
+
+@pytest.mark.parametrize("form", ["live", "skops", "onnx"])
+def test_several_targets(tmp_path, form):
+    model = regressor().fit(ROWS, TARGETS)
+    assert_answers(load(saved(model, form, tmp_path)), UNSEEN, model.predict(UNSEEN))
+
+
+@pytest.mark.parametrize("form, zipmap", [("live", None), ("skops", None), ("onnx", True), ("onnx", False)])
+@pytest.mark.parametrize("classes", [("fault", "ok"), ("high", "low", "stall"), (3, 7), (1, 2, 5)])
+def test_classifiers_give_predict_proba_and_keep_their_classes(tmp_path, form, zipmap, classes):
+    model = classifier().fit(ROWS, np.resize(classes, len(ROWS)))
+    network = load(saved(model, form, tmp_path, options={"zipmap": zipmap}))
+    assert_answers(network, UNSEEN, model.predict_proba(UNSEEN))
+    assert network.decision == Decision(tuple(map(str, classes)))
+    assert network.output_names == tuple(f"p_{name}" for name in classes)
+
+
+def test_independent_labels_have_no_one_class():
+    model = classifier().fit(ROWS, ROWS[:, :3] > ROWS[:, :3].mean(axis=0))
+    network = load(model)
+    assert_answers(network, UNSEEN, model.predict_proba(UNSEEN))
+    assert network.decision is None
+
+
+@pytest.mark.parametrize("form", ["live", "skops", "onnx"])
+def test_column_names_are_kept(tmp_path, form):
+    table = pd.DataFrame(ROWS, columns=["mach", "alt", "aoa", "q"])
+    scale = ColumnTransformer([("a", pre.StandardScaler(), ["q", "alt"]), ("b", pre.MinMaxScaler(), ["mach", "aoa"])])
+    model = make_pipeline(scale, regressor()).fit(table, TARGETS[:, 0])
+    network = load(saved(model, form, tmp_path, table))
+    assert network.input_names == ("mach", "alt", "aoa", "q")
+    assert_answers(network, ROWS, model.predict(table))
+
+
+def test_a_search_gives_its_best_model():
+    model = GridSearchCV(regressor(), {"alpha": [0.1, 1]}, cv=2).fit(ROWS, TARGETS)
+    assert_answers(load(model), ROWS, model.predict(ROWS))
+
+
+class Doubled(MLPRegressor):
+    def predict(self, rows):
+        return 2 * super().predict(rows)
+
+
+@pytest.mark.parametrize(
+    "model, words",
+    [
+        (make_pipeline(pre.PolynomialFeatures(), regressor()), "PolynomialFeatures"),
+        (make_pipeline(pre.Normalizer(), regressor()), "Normalizer"),
+        (make_pipeline(SimpleImputer(), regressor()), "SimpleImputer"),
+        (TransformedTargetRegressor(regressor(), func=np.arcsinh, inverse_func=np.sinh), "FunctionTransformer"),
+        (DecisionTreeRegressor(), "DecisionTreeRegressor"),
+        (Doubled(max_iter=2), "Doubled"),
+    ],
+)
+def test_other_steps_are_refused_by_name(model, words):
+    assert words in refusal(model.fit(ROWS, TARGETS))
+
+
+def test_an_unfitted_model():
+    assert "not a fitted model" in refusal(classifier())
+
+
+def test_a_skops_file_with_foreign_types_is_not_loaded(tmp_path):
+    assert "Doubled, which could run code" in refusal(saved(Doubled(), "skops", tmp_path))
+
+
+def test_the_line_offered_for_a_pickle_works(tmp_path, monkeypatch):
+    model = regressor().fit(ROWS, TARGETS)
+    monkeypatch.chdir(tmp_path)
+    joblib.dump(model, "model.joblib")
+    exec(refusal("model.joblib").split('"')[1])
+    assert_answers(load("model.skops"), ROWS, model.predict(ROWS))

@@ -1,0 +1,122 @@
+"""TFLite files, built with LiteRT's schema, against LiteRT's interpreter."""
+
+import flatbuffers
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+from tests.importers.support import activations, assert_answers, load, refusal, sample
+
+
+class Builder:
+    def __init__(self, shape=(1, 4)):
+        self.graph = schema.SubGraphT(tensors=[], operators=[])
+        self.model = schema.ModelT(version=3, subgraphs=[self.graph], operatorCodes=[], buffers=[schema.BufferT()])
+        self.generator = np.random.default_rng(0)
+        self.x = self.tensor(shape)
+        self.graph.inputs = [self.x]
+
+    def tensor(self, shape, dtype="float32", buffer=0):
+        kind, name = getattr(schema.TensorType, dtype.upper()), f"t{len(self.graph.tensors)}"
+        self.graph.tensors.append(schema.TensorT(shape=list(shape), type=kind, buffer=buffer, name=name))
+        return len(self.graph.tensors) - 1
+
+    def constant(self, values, dtype="float32"):
+        array = np.asarray(values, dtype)
+        self.model.buffers.append(schema.BufferT(data=np.frombuffer(array.tobytes(), np.uint8)))
+        return self.tensor(array.shape, dtype, len(self.model.buffers) - 1)
+
+    def run(self, kind, inputs, shape=(1, 4), options=None, outputs=1, **settings):
+        code = getattr(schema.BuiltinOperator, kind)
+        self.model.operatorCodes.append(schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127)))
+        results = [self.tensor(shape) for _ in range(outputs)]
+        operator = schema.OperatorT(opcodeIndex=len(self.model.operatorCodes) - 1, inputs=inputs, outputs=results)
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
+            operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**settings)
+        self.graph.operators.append(operator)
+        return results[-1]
+
+    def dense(self, x, neurons=4, fused="NONE", bias=True, half=False):
+        weights = self.generator.normal(size=(neurons, self.graph.tensors[x].shape[-1]))
+        index = self.constant(weights, "float16" if half else "float32")
+        index = self.run("DEQUANTIZE", [index], weights.shape) if half else index
+        inputs = [x, index, self.constant(self.generator.normal(size=neurons)) if bias else -1]
+        function = getattr(schema.ActivationFunctionType, fused)
+        return self.run("FULLY_CONNECTED", inputs, (1, neurons), "FullyConnected", fusedActivationFunction=function)
+
+    def save(self, output, folder):
+        self.graph.outputs = [output]
+        builder = flatbuffers.Builder()
+        builder.Finish(self.model.Pack(builder), b"TFL3")
+        (folder / "model.tflite").write_bytes(builder.Output())
+        return folder / "model.tflite"
+
+
+def checked(path):
+    interpreter = Interpreter(str(path))
+    interpreter.allocate_tensors()
+    (x,), (y,) = interpreter.get_input_details(), interpreter.get_output_details()
+    expected = []
+    for row in sample():
+        interpreter.set_tensor(x["index"], row.reshape(x["shape"]))
+        interpreter.invoke()
+        expected.append(interpreter.get_tensor(y["index"]))
+    network = load(path)
+    assert_answers(network, sample(), expected)
+    return network
+
+
+@pytest.mark.parametrize(
+    "activation, expected",
+    [
+        (lambda b, z: b.run("TANH", [z]), "tanh"),
+        (lambda b, z: b.run("ELU", [z]), "elu"),
+        (lambda b, z: b.run("RELU_0_TO_1", [z]), "clip"),
+        (lambda b, z: b.run("LEAKY_RELU", [z], options="LeakyRelu", alpha=0.3), "leaky_relu"),
+        (lambda b, z: b.run("PRELU", [z, b.constant([0.1, 0.2, -0.3, 0])]), "relu"),
+        (lambda b, z: b.run("GELU", [z], options="Gelu", approximate=False), "gelu"),
+        (lambda b, z: b.run("GELU", [z], options="Gelu", approximate=True), "gelu_tanh"),
+        (lambda b, z: b.run("MUL", [z, b.run("LOGISTIC", [z])], options="Mul"), "silu"),
+        (lambda b, z: b.run("LOG", [b.run("ADD", [b.run("EXP", [z]), b.constant(1)], options="Add")]), "softplus"),
+        (lambda b, z: b.run("ADD", [z, b.constant(3)], options="Add", fusedActivationFunction=3), "relu6"),
+    ],
+)
+def test_activations(tmp_path, activation, expected):
+    b = Builder()
+    assert activations(checked(b.save(b.dense(activation(b, b.dense(b.x)), 2), tmp_path))) == [expected, "linear"]
+
+
+def test_scaling_fused_activations_and_half_precision_weights(tmp_path):
+    b = Builder((1, 2, 2))
+    x = b.run("TRANSPOSE", [b.x, b.constant([0, 2, 1], "int32")], (1, 2, 2))
+    x = b.run("RESHAPE", [x, b.constant([-1, 4], "int32")])
+    x = b.run("DIV", [b.run("SUB", [x, b.constant([1, 2, 3, 4])], options="Sub"), b.constant(3)], options="Div")
+    x = b.dense(b.dense(b.dense(x, 6, "RELU", bias=False), 5, "RELU_N1_TO_1", half=True), 3)
+    network = checked(b.save(b.run("SOFTMAX", [x], (1, 3), "Softmax", beta=0.5), tmp_path))
+    assert activations(network) == ["relu", "hard_tanh", "softmax"]
+
+
+def test_slices_and_joins(tmp_path):
+    b = Builder()
+    ends = [b.constant(values, "int32") for values in ([0, 1], [0, 0], [1, 2])]
+    odd = b.run("STRIDED_SLICE", [b.x, *ends], (1, 2), "StridedSlice", beginMask=1, endMask=3)
+    last = b.run("SPLIT", [b.constant(1, "int32"), b.x], (1, 2), "Split", outputs=2, numSplits=2)
+    first = b.run("SLICE", [b.x, b.constant([0, 0], "int32"), b.constant([-1, 1], "int32")], (1, 1))
+    third = b.run("GATHER", [b.x, b.constant([2], "int32")], (1, 1), "Gather", axis=1)
+    joined = b.run("CONCATENATION", [odd, last, first, third], (1, 6), "Concatenation", axis=-1)
+    assert checked(b.save(b.dense(joined), tmp_path)).inputs == 4
+
+
+@pytest.mark.parametrize("kind, words", [("CONV_2D", "convolution"), ("LSTM", "recurrence"), ("COS", "COS")])
+def test_other_operators_are_refused_by_name(tmp_path, kind, words):
+    b = Builder()
+    assert words in refusal(b.save(b.run(kind, [b.dense(b.x)]), tmp_path))
+
+
+def test_quantized_weights_are_refused(tmp_path):
+    b = Builder()
+    weights = b.constant(np.ones((4, 4)), "int8")
+    b.graph.tensors[weights].quantization = schema.QuantizationParametersT(scale=[0.1], zeroPoint=[0])
+    assert "already quantized" in refusal(b.save(b.run("FULLY_CONNECTED", [b.x, weights, -1]), tmp_path))
