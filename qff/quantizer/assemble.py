@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qff.arrays import Floats
+from qff.arrays import Floats, Ints
 from qff.network import Layer, Network
 from qff.overflow import SMALL_INT, OverflowRisk, check_overflow
 from qff.program import IntegerLayer, Program, Scale
 from qff.quantizer.curves import encode_activation
 from qff.quantizer.equalise import Reader
-from qff.quantizer.extents import Extent, Interval
+from qff.quantizer.extents import Interval, layer_extents
+from qff.quantizer.importance import importances, of_neurons
 from qff.quantizer.inputs import encode_inputs
+from qff.quantizer.moments import moments
 from qff.quantizer.outputs import encode_outputs
 from qff.quantizer.ranges import Box
 from qff.quantizer.refit import refit
@@ -21,6 +23,8 @@ from qff.quantizer.rounding import round_layer
 from qff.quantizer.samples import Samples
 from qff.stages import Dense
 from qff.units import Counts
+
+WORK = 1 << 33  # Multiply-adds for giving each neuron its own covariance. The smallest layers get them first.
 
 
 class _Caution(NamedTuple):
@@ -33,48 +37,65 @@ class _Caution(NamedTuple):
 _HOPEFUL, _SAFE = _Caution(72, 1.125), _Caution(129, 4.0)
 
 
-def assemble(
-    network: Network, box: Box, samples: Samples, extents: list[Extent], widths: Sequence[int], counts: Counts | None
-) -> Program:
-    def attempt(caution: _Caution) -> Program:
-        readers = [_reader(layer, bits, caution) for layer, bits in zip(network.layers, widths, strict=True)]
-        inputs, scale = encode_inputs(box, samples.typical, readers[0])
-        rows = np.vstack([samples.typical, samples.uniform])
-        codes, real = inputs.run(rows)[0], box.physical(rows)
+class Assembler:
+    """Holds what does not depend on the widths."""
+
+    def __init__(self, network: Network, box: Box, samples: Samples, output_counts: Counts | None) -> None:
+        self._network, self._box, self._output_counts = network, box, output_counts
+        self._rows, self._typical = np.vstack([samples.typical, samples.uniform]), len(samples.typical)
+        self._extents = layer_extents(network, box, samples)
+        self._values = [layer.before for layer in network.trace(box.physical(self._rows))]
+        self._importances = importances(network, box.physical(self._rows), self._typical)
+        work = np.array([len(self._rows) * layer.weights.size * layer.weights.shape[1] for layer in network.layers])
+        order = np.argsort(work, kind="stable")
+        self._by_neuron = set(order[np.cumsum(work[order]) <= WORK].tolist())
+
+    def assemble(self, widths: Sequence[int]) -> Program:
+        try:
+            return self._attempt(widths, _HOPEFUL)
+        except OverflowRisk:
+            return self._attempt(widths, _SAFE)
+
+    def _attempt(self, widths: Sequence[int], caution: _Caution) -> Program:
+        network = self._network
+        readers = [self._reader(index, bits, caution) for index, bits in enumerate(widths)]
+        inputs, scale = encode_inputs(self._box, self._rows[: self._typical], readers[0])
+        codes, _ = inputs.run(self._rows)
         layers = []
-
-        def fitted(layer: Layer, reader: Reader, before: Scale) -> Dense:
-            weights = layer.weights * scale.step / before.step[:, None]
-            moments = refit(weights, codes.astype(np.float64), (real - before.zero) / before.step, len(samples.typical))
-            return round_layer(moments, reader.bits, (reader.top + 1) // 2)
-
-        for layer, extent, reader, following in zip(network.layers, extents, readers, readers[1:], strict=False):
-            real = real @ layer.weights.T + layer.bias
-            reach = _reach(layer, scale, reader, caution)
-            curve, before, after = encode_activation(layer.activation, extent, reach, following)
-            dense = fitted(layer, reader, before)
+        for index, layer in enumerate(network.layers[:-1]):
+            reach = _reach(layer, scale, readers[index], caution)
+            curve, before, after = encode_activation(layer.activation, self._extents[index], reach, readers[index + 1])
+            dense = self._dense(readers[: index + 1], codes, scale, before)
             layers.append(IntegerLayer(dense, curve, layer.activation.name, before, after))
-            codes, real = curve.run(dense.run(codes))[0], layer.activation(real)
+            codes, _ = curve.run(dense.run(codes))
             scale = Scale(after.step, after.real(np.array(curve.centre)))
-
-        layer, reader = network.layers[-1], readers[-1]
-        real = real @ layer.weights.T + layer.bias
-        end = encode_outputs(network, extents[-1], _reach(layer, scale, reader, caution), counts)
-        dense = fitted(layer, reader, end.before)
-        layers.append(IntegerLayer(dense, end.activation, layer.activation.name, end.before, end.after))
-        program = Program(inputs, tuple(layers), end.finish, end.outputs, box.counts, counts)
+        last = network.layers[-1]
+        end = encode_outputs(network, self._extents[-1], _reach(last, scale, readers[-1], caution), self._output_counts)
+        dense = self._dense(readers, codes, scale, end.before)
+        layers.append(IntegerLayer(dense, end.activation, last.activation.name, end.before, end.after))
+        program = Program(inputs, tuple(layers), end.finish, end.outputs, self._box.counts, self._output_counts)
         check_overflow(program)
         return program
 
-    try:
-        return attempt(_HOPEFUL)
-    except OverflowRisk:
-        return attempt(_SAFE)
+    def _reader(self, index: int, bits: int, caution: _Caution) -> Reader:
+        weights = self._network.layers[index].weights
+        code_bits = 1 + math.floor(math.log2(SMALL_INT / (caution.mean_byte * weights.shape[1])))
+        importance = of_neurons(self._importances[index], self._typical)
+        return Reader(weights * np.sqrt(importance)[:, None], bits, min(16, code_bits))
 
-
-def _reader(layer: Layer, bits: int, caution: _Caution) -> Reader:
-    largest_code = SMALL_INT / (caution.mean_byte * layer.weights.shape[1])
-    return Reader(layer.weights, bits, min(16, 1 + math.floor(math.log2(largest_code))))
+    def _dense(self, readers: list[Reader], codes: Ints, scale: Scale, before: Scale) -> Dense:
+        """The layer that is the last of ``readers``, from ``codes`` in ``scale`` to values in ``before``."""
+        *earlier, reader = readers
+        index = len(earlier)
+        weights = self._network.layers[index].weights * scale.step / before.step[:, None]
+        values = (self._values[index] - before.zero) / before.step
+        importance = self._importances[index]
+        if index not in self._by_neuron:
+            importance = importance.mean(axis=0, keepdims=True)
+        found = moments(weights, codes.astype(np.float64), values, importance, self._typical)
+        if any(other.bits == 8 for other in earlier):  # Otherwise there is only noise to fit.
+            found = refit(found)
+        return round_layer(found, reader.bits, (reader.top + 1) // 2)
 
 
 def _reach(layer: Layer, codes: Scale, reader: Reader, caution: _Caution) -> Interval:

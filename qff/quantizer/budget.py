@@ -14,67 +14,80 @@ from qff.stages import Curve
 SHARE_OF_SPREAD = 0.01
 PROBABILITY_ERROR = 0.01
 LEAST_SPREAD = 0.01  # Of an output's spread across the ranges, or of its size if it is constant there too.
+_NOISE = 1e-14  # What float64 leaves of terms that cancel.
 
 
 class Judge:
     def __init__(self, network: Network, box: Box, samples: Samples) -> None:
         self._network, self._box, self._samples = network, box, samples
-        self._expected = network.predict(box.physical(samples.held_out))
+        self._allowed = _default_allowance(network, self._expected(samples.seen), self._expected(samples.uniform))
 
-    def largest_error(self, program: Program) -> Floats:
-        answers = program.run(self._samples.held_out).outputs.astype(np.float64)
+    def measured_error(self, program: Program) -> Floats:
+        return self._largest_error(program, self._samples.held_out)
+
+    def budget(self, program: Program, max_error: float | None) -> Floats:
+        """``max_error``, or the default plus the rounding that the output's own levels and counts force."""
+        if max_error is not None:
+            return np.full(self._network.outputs, max_error)
+        budget, last = self._allowed, program.layers[-1]
+        if isinstance(last.activation, Curve):
+            budget = budget + np.abs(last.after.step * self._network.output_map.scale)
+        if counts := program.output_counts:
+            budget = budget + np.abs(counts.gain) * (1 if program.finish else 0.5)  # A limit rounds inward.
+        return budget
+
+    def blame_for_missing(self, program: Program, max_error: float | None) -> Floats | None:
+        """``None`` if the budget holds around the held-out rows too: those alone are few, and miss rare errors."""
+        rows, budget = self._samples.around_held_out, self.budget(program, max_error)
+        missed = self._largest_error(program, rows) > budget
+        return self._blame(program, rows, missed * (budget[missed].min() / budget)) if missed.any() else None
+
+    def refusal(self, program: Program, max_error: float | None) -> QffError:
+        error, budget = self.measured_error(program), self.budget(program, max_error)
+        worst = int((error / budget).argmax())
+        culprit = int(self._blame(program, self._samples.held_out, np.arange(len(error)) == worst).argmax())
+        if all(layer.dense.bits == 16 for layer in program.layers):
+            width, fix = "even with 16-bit weights", "narrow the input ranges, or allow more with --max-error"
+        else:
+            width, fix = "with 8-bit weights", "use --bits auto, or allow more with --max-error"
+        counts = program.output_counts
+        if counts and budget[worst] < abs(counts.gain[worst]) / 2:
+            fix = f"rounding to whole counts alone can cost {abs(counts.gain[worst]) / 2:.3g}, so raise --max-error"
+        return QffError(
+            f"{width}, {output_name(self._network, worst)} has a measured error of {error[worst]:.3g}, above the "
+            f"{budget[worst]:.3g} allowed; layer {culprit + 1} is most to blame; {fix}"
+        )
+
+    def _expected(self, rows: Floats) -> Floats:
+        return self._network.predict(self._box.physical(rows))
+
+    def _largest_error(self, program: Program, rows: Floats) -> Floats:
+        answers = program.run(rows).outputs.astype(np.float64)
         if program.output_counts:
             answers = program.output_counts.physical(answers)
-        return np.abs(answers - self._expected).max(axis=0)
+        return np.abs(answers - self._expected(rows)).max(axis=0)
 
-    def default_budget(self, program: Program) -> Floats:
-        """A share of each output's spread, plus the rounding that its type forces."""
-        network, last = self._network, program.layers[-1]
-        size = np.abs(self._expected).max(axis=0)
-        rounding = size * 2.0**-22
-        if last.activation_name in ("softmax", "sigmoid"):
-            allowed = PROBABILITY_ERROR * np.abs(network.output_map.scale)
-            if last.activation_name == "sigmoid" and not network.decision and (network.output_map.scale != 1).any():
-                allowed = np.minimum(allowed, SHARE_OF_SPREAD * self._spread(size, rounding))
-        else:
-            allowed = SHARE_OF_SPREAD * self._spread(size, rounding)
-        if isinstance(last.activation, Curve):
-            rounding = rounding + np.abs(last.after.step * network.output_map.scale)
-        if counts := program.output_counts:
-            rounding = rounding + np.abs(counts.gain) * (1 if program.finish else 0.5)  # A limit rounds inward.
-        return np.maximum(allowed + rounding, np.finfo(np.float32).tiny)
-
-    def _spread(self, size: Floats, rounding: Floats) -> Floats:
-        seen, across = (
-            np.ptp(self._network.predict(self._box.physical(rows)), axis=0)
-            for rows in (self._samples.seen, self._samples.uniform)
-        )
-        spread = np.maximum(seen, LEAST_SPREAD * across)
-        return np.where(np.maximum(seen, across) > rounding, spread, LEAST_SPREAD * np.where(size > 0, size, 1))
-
-    def blame(self, program: Program, importance: Floats) -> Floats:
+    def _blame(self, program: Program, rows: Floats, importance: Floats) -> Floats:
         """How much each layer adds to the weighted outputs' squared error, when the layers after it are exact."""
-        network, errors = self._network, [0.0]
-        for index, (layer, integers) in enumerate(
-            zip(program.layers, program.trace(self._samples.held_out), strict=True)
-        ):
+        network, expected, errors = self._network, self._expected(rows), [0.0]
+        for index, (layer, integers) in enumerate(zip(program.layers, program.trace(rows), strict=True)):
             if isinstance(layer.activation, Curve):
                 values = layer.after.real(integers.after + layer.activation.centre)
             else:
                 values = network.layers[index].activation(layer.before.real(integers.before))
             for later in network.layers[index + 1 :]:
                 values = later.activation(values @ later.weights.T + later.bias)
-            errors.append(float((((network.output_map(values) - self._expected) * importance) ** 2).mean()))
+            errors.append(float((((network.output_map(values) - expected) * importance) ** 2).mean()))
         return np.diff(errors)
 
-    def refusal(self, program: Program, error: Floats, budget: Floats) -> QffError:
-        worst = int((error / budget).argmax())
-        culprit = int(self.blame(program, np.arange(len(error)) == worst).argmax())
-        if all(layer.dense.bits == 16 for layer in program.layers):
-            width, fix = "even with 16-bit weights", "narrow the input ranges, or allow more with --max-error"
-        else:
-            width, fix = "with 8-bit weights", "use --bits auto, or allow more with --max-error"
-        return QffError(
-            f"{width}, {output_name(self._network, worst)} has a measured error of {error[worst]:.3g}, above the "
-            f"{budget[worst]:.3g} allowed; layer {culprit + 1} is most to blame; {fix}"
-        )
+
+def _default_allowance(network: Network, seen: Floats, across: Floats) -> Floats:
+    size = np.abs(seen).max(axis=0)
+    rounding = np.maximum(size * 2.0**-22, np.finfo(np.float32).tiny)  # What a float32 output cannot avoid.
+    spread = np.maximum(np.ptp(seen, axis=0), LEAST_SPREAD * np.ptp(across, axis=0))
+    constant = np.ptp(np.vstack([seen, across]), axis=0) <= np.maximum(size * 1e-12, _NOISE)
+    spread = np.where(constant, LEAST_SPREAD * np.where(size > _NOISE, size, 1), spread)
+    last, scale = network.layers[-1].activation.name, np.abs(network.output_map.scale)
+    # A scaled sigmoid is a bounded regression, and no probability.
+    probability = (last == "softmax") | (last == "sigmoid") & (scale == 1)
+    return np.where(probability, PROBABILITY_ERROR * scale, SHARE_OF_SPREAD * spread) + rounding

@@ -66,4 +66,5 @@ def _leaky(activation: Activation, extent: Extent, reach: Interval, reader: Read
 
 
 def _steps(finest: Floats, extent: Extent, reader: Reader) -> Floats:
-    return preferred(equalised(np.maximum(finest, _SMALLEST_STEP), extent.deviation, reader))
+    steps = equalised(np.maximum(finest, _SMALLEST_STEP), extent.deviation, reader)
+    return preferred(steps, in_an_octave=2 if reader.bits == 8 else 16)  # Only 16-bit weights notice the last bit.

@@ -15,7 +15,7 @@ def round_up(values: Floats, tolerance: Floats) -> Floats:
     return 0.0 - round_down(-values, tolerance)
 
 
-def preferred(steps: Floats) -> Floats:
-    """Up to one of a few short values to an octave, so that a layer's steps repeat and compress."""
-    lattice = 2.0 ** (np.ceil(2 * np.log2(steps)) / 2)
-    return round_up(lattice, lattice / 10)
+def preferred(steps: Floats, in_an_octave: int) -> Floats:
+    """Up to one of a few short values, so that a layer's steps repeat and compress."""
+    lattice = 2.0 ** (np.ceil(in_an_octave * np.log2(steps)) / in_an_octave)
+    return round_up(lattice, lattice / (5 * in_an_octave))

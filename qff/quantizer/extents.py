@@ -11,8 +11,8 @@ from qff.network import Network
 from qff.quantizer.ranges import Box
 from qff.quantizer.samples import Samples
 
-TYPICAL_HEADROOM = 3.0  # Times the span on typical rows, about its centre.
-RANGE_HEADROOM = 1.25  # The same for rows across the ranges.
+TYPICAL_HEADROOM = 2.0  # Times the span on typical rows, about its centre.
+UNIFORM_HEADROOM = 1.25  # The same for rows across the ranges. Their corners get only the slack.
 SLACK = 1.06  # Room for the quantizer's own error past a bound that inputs can reach.
 _TURNING_POINTS = {"silu": -1.2784645, "gelu": -0.7517915, "gelu_tanh": -0.7524614, "leaky_relu": 0.0}
 _LARGEST = 1e30
@@ -27,7 +27,7 @@ class Extent(NamedTuple):
 
 
 def layer_extents(network: Network, box: Box, samples: Samples) -> list[Extent]:
-    low, high = box.physical_ends()
+    low, high = box.physical_ends(*box.cover)
     typical, across = box.physical(samples.typical), box.physical(np.vstack([samples.uniform, samples.corners]))
     extents = []
     for number, layer in enumerate(network.layers, 1):
@@ -36,7 +36,11 @@ def layer_extents(network: Network, box: Box, samples: Samples) -> list[Extent]:
         typical, across = (rows @ layer.weights.T + layer.bias for rows in (typical, across))
         if not np.abs(across).max() < _LARGEST:
             raise QffError(f"layer {number} passes {_LARGEST:g} inside the input ranges; check its weights")
-        spans = _stretched(_span(typical), TYPICAL_HEADROOM), _stretched(_span(across), RANGE_HEADROOM)
+        spans = [
+            _stretched(_span(typical), TYPICAL_HEADROOM),
+            _stretched(_span(across[: len(samples.uniform)]), UNIFORM_HEADROOM),
+            _stretched(_span(across), SLACK),
+        ]
         wanted = np.clip(np.min(spans, axis=(0, 1)), *proven), np.clip(np.max(spans, axis=(0, 1)), *proven)
         typical, across = layer.activation(typical), layer.activation(across)
         extents.append(Extent(proven, wanted, typical.std(axis=0)))

@@ -4,26 +4,26 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.program import Scale
-from qff.quantizer.equalise import Reader, equalised
+from qff.quantizer.equalise import MIN_CODES, Reader, equalised
 from qff.quantizer.ranges import Box
 from qff.stages import MAX_INPUT_STEPS, Inputs
 
-HEADROOM = 4 / 3  # A value a little outside its range is flagged, but still answered well.
 MIN_EXPONENT, MAX_COUNT_EXPONENT, MAX_BOOST = -100, 13, 14
 
 
 def encode_inputs(box: Box, typical: Floats, reader: Reader) -> tuple[Inputs, Scale]:
     """The input stage, and the physical value of each code."""
     narrow = 16 - reader.code_bits
-    middle, width = (box.low + box.high) / 2, box.high - box.low
+    middle, width = (box.cover[0] + box.cover[1]) / 2, box.cover[1] - box.cover[0]
     if box.counts:
         least, gain = np.zeros_like(width), box.counts.gain
     else:
         magnitude = np.maximum(np.abs(middle) + width, 2.0**MIN_EXPONENT)
         least, gain = np.maximum(np.ceil(np.log2(2 * magnitude / MAX_INPUT_STEPS)), MIN_EXPONENT), np.ones_like(width)
-    finest = 2.0 ** np.ceil(np.log2((HEADROOM * width + 3 * 2.0**least) / reader.top))
+    finest = 2.0 ** np.ceil(np.log2((1.01 * width + 3 * 2.0**least) / reader.top))
     steps = equalised(finest, typical.std(axis=0), reader._replace(weights=reader.weights * gain))
-    wanted = np.rint(np.log2(steps))
+    coarsest = np.maximum((box.high - box.low) / MIN_CODES, finest)
+    wanted = np.minimum(np.rint(np.log2(steps)), np.floor(np.log2(coarsest)))
     exponent = np.clip(wanted, least, MAX_COUNT_EXPONENT if box.counts else None)
     # Boosting by as much as the stage narrows keeps its rounding to nearest.
     boost = np.clip(narrow + exponent - wanted, 0, MAX_BOOST)

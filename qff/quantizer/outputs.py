@@ -13,6 +13,7 @@ import numpy as np
 from qff.activations import Ramp
 from qff.arrays import Floats, Ints
 from qff.errors import QffError
+from qff.limits import MAX_CLASSES
 from qff.network import Network, OutputMap
 from qff.overflow import EXACT_IN_FLOAT32, LOGIT_LIMIT, SMALL_INT
 from qff.program import Scale
@@ -25,7 +26,6 @@ from qff.stages import PROBABILITY_BITS, Curve, Finish, Outputs, Rescale, Softma
 from qff.units import Counts
 from uqff.layout import EXP_INDEX_BITS
 
-MAX_CLASSES = 1024
 MAX_FRACTION_BITS = 11
 MIN_EXPONENT, MAX_EXPONENT = -126, 103
 
@@ -48,12 +48,12 @@ def encode_outputs(network: Network, extent: Extent, reach: Interval, counts: Co
         return Ending(curve, before, after, *_finished(network, codes, (-curve.centre, curve.centre), counts))
     softmax, before = _logits(reach)
     after = Scale(np.full(network.outputs, 2.0**-PROBABILITY_BITS), np.zeros(network.outputs))
-    if counts or not is_identity(mapping):
+    if counts or not _is_identity(mapping):
         return Ending(softmax, before, after, *_finished(network, after, (0, 1 << PROBABILITY_BITS), counts))
     return Ending(softmax, before, after, None, Outputs(np.full(network.outputs, -PROBABILITY_BITS)))
 
 
-def is_identity(mapping: OutputMap) -> bool:
+def _is_identity(mapping: OutputMap) -> bool:
     unclipped = np.isinf([mapping.low, mapping.high]).all()
     return bool(unclipped and (mapping.scale == 1).all() and not mapping.offset.any())
 

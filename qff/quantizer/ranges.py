@@ -1,5 +1,6 @@
 """Gives each input its range: the user's own, or one derived from the calibration rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,11 +15,15 @@ from qff.units import Counts
 Range = tuple[float, float]
 
 MARGIN = 0.25  # Of the seen width, on each side.
-MAX_MARGIN = 2.0
-FLAGGED_SHARE = 0.01
+FLAGGED_SHARE = 0.002  # Aimed for. It leaves room under 1% for tails that are heavier than exponential.
+TAIL_ROWS = 8
+TAILS_COVERED = 4.0  # Past a derived range: a value there is flagged, but still answered well.
+OVERSHOOT = 0.02  # The same for any range, as a share of its width.
 NARROW = 1 / 16  # Of the median input's effect on the first layer.
 MAX_FLOAT = 1e30
-MAX_COUNT = 1 << 28
+MAX_COUNT = (1 << 30) - 1
+MAX_COUNTS_WIDE = 1 << 28
+_OUTWARD = np.array([[-1], [1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +32,7 @@ class Box:
 
     low: Floats
     high: Floats
+    cover: tuple[Floats, Floats]  # A little wider: what the codes should hold.
     counts: Counts | None
 
     def physical(self, given: Floats) -> Floats:
@@ -36,8 +42,9 @@ class Box:
         """The nearest values inside the ranges that a board can be given."""
         return _representable(np.clip(_board_units(physical, self.counts), self.low, self.high), self.counts)
 
-    def physical_ends(self) -> tuple[Floats, Floats]:
-        ends = self.physical(self.low), self.physical(self.high)
+    def physical_ends(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Low and high change places where a gain is negative."""
+        ends = self.physical(low), self.physical(high)
         return np.minimum(*ends), np.maximum(*ends)
 
 
@@ -69,24 +76,36 @@ def input_box(network: Network, rows: Floats, ranges: Sequence[Range | None] | N
         listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
         raise QffError(f"no range for {listed}; give --calibration ROWS or --range NAME=LO:HI")
     ends = np.array([(0.0, 0.0) if pair is None else pair for pair in stated], dtype=np.float64).T
-    _check_ends(network, ends, MAX_FLOAT, "")
+    _check_ends(network, ends, MAX_FLOAT)
+    beyond = np.zeros_like(ends)
     if derived.any():
-        _check_ends(network, np.array([rows.min(axis=0), rows.max(axis=0)]) * derived, MAX_FLOAT / 8, "")
-        ends[:, derived] = np.array(_derive(rows, derived, network.layers[0].weights))[:, derived]
-    low, high = np.sort(_board_units(ends, counts), axis=0)
+        _check_ends(network, np.array([rows.min(axis=0), rows.max(axis=0)]) * derived, MAX_FLOAT / 100)
+        seen, tails = _seen(rows)
+        ends[:, derived] = _derive(seen, tails, len(rows), network.layers[0].weights)[:, derived]
+        beyond = TAILS_COVERED * tails * derived
+    beyond = np.maximum(beyond, OVERSHOOT * (ends[1] - ends[0]))
+    ends, cover = (np.sort(_board_units(pair, counts), axis=0) for pair in (ends, ends + _OUTWARD * beyond))
+    ends = _representable(np.where(derived & bool(counts), _OUTWARD * np.ceil(_OUTWARD * ends), ends), counts)
     if counts:
-        low, high = np.where(derived, np.floor(low), low), np.where(derived, np.ceil(high), high)
-        _check_ends(network, np.array([low, high]), MAX_COUNT, " counts")
-    return Box(_representable(low, counts), _representable(high, counts), counts)
+        _check_counts(network, ends)
+        cover = np.clip(cover, ends[0] - MAX_COUNTS_WIDE / 4, ends[1] + MAX_COUNTS_WIDE / 4).clip(-MAX_COUNT, MAX_COUNT)
+    return Box(ends[0], ends[1], (np.minimum(cover[0], ends[0]), np.maximum(cover[1], ends[1])), counts)
 
 
-def _derive(rows: Floats, derived: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def _seen(rows: Floats) -> tuple[Floats, Floats]:
+    """Each input's lowest and highest value, and the length of the tail at each: how far its last few rows spread."""
+    count = min(TAIL_ROWS, len(rows) - 1)
     ordered = np.sort(rows, axis=0)
-    low, high = ordered[0], ordered[-1]
-    least = _least_width(low, high, weights)
-    width = np.maximum(high - low, least)
-    reach = (width - (high - low)) / 2 + _margin(rows, ordered, least, derived) * width
-    return round_down(low - reach, width / 50), round_up(high + reach, width / 50)
+    excess = np.array([ordered[count] - ordered[:count], ordered[len(rows) - count :] - ordered[-1 - count]])
+    return ordered[[0, -1]], excess.sum(axis=1) / max(count, 1)
+
+
+def _derive(seen: Floats, tails: Floats, rows: int, weights: Floats) -> Floats:
+    # In an exponential tail, one new row in `rows` passes the last one seen, and e times fewer for each length more.
+    lengths = math.log(tails.size / rows / FLAGGED_SHARE)
+    width = np.maximum(seen[1] - seen[0], _least_width(seen[0], seen[1], weights))
+    margins = (width - (seen[1] - seen[0])) / 2 + np.maximum(MARGIN * width, lengths * tails)
+    return np.array([round_down(seen[0] - margins[0], width / 50), round_up(seen[1] + margins[1], width / 50)])
 
 
 def _least_width(low: Floats, high: Floats, weights: Floats) -> Floats:
@@ -98,26 +117,21 @@ def _least_width(low: Floats, high: Floats, weights: Floats) -> Floats:
     return np.where(effect < NARROW * median_effect, np.minimum(median_effect / leverage, plausible), 0)
 
 
-def _margin(rows: Floats, ordered: Floats, least: Floats, derived: Floats) -> Floats:
-    """Leaves each row out in turn, and widens the inputs that it would be flagged on until few rows are."""
-    if len(rows) < 3:
-        return np.full(rows.shape[1], MAX_MARGIN)
-    gaps = np.array([ordered[1] - ordered[0], ordered[-1] - ordered[-2]])
-    rest = ordered[-1] - ordered[0] - gaps
-    width = np.maximum(np.maximum(rest, least), 1e-200)
-    needs = np.maximum(gaps - (width - rest) / 2, 0) / width * derived
-    of_rows = np.zeros(len(rows))
-    np.maximum.at(of_rows, np.array([rows.argmin(axis=0), rows.argmax(axis=0)]), needs)
-    enough = np.sort(of_rows)[-1 - int(FLAGGED_SHARE * len(rows))]
-    return np.clip(np.minimum(enough, 4 * needs.max(axis=0)), MARGIN, MAX_MARGIN)
-
-
-def _check_ends(network: Network, ends: Floats, limit: float, unit: str) -> None:
+def _check_ends(network: Network, ends: Floats, limit: float) -> None:
     for index, (low, high) in enumerate(ends.T):
         if not -limit <= low <= high <= limit:
             raise QffError(
-                f"the range of {_name(network, index)} is {low:g} to {high:g}{unit}; "
-                f"it must run from low to high, within ±{limit:.3g}"
+                f"the range of {_name(network, index)} is {low:g} to {high:g}; "
+                f"it must run from low to high, within ±{limit:g}"
+            )
+
+
+def _check_counts(network: Network, ends: Floats) -> None:
+    for index, (low, high) in enumerate(ends.T):
+        if not (max(-low, high) <= MAX_COUNT and high - low <= MAX_COUNTS_WIDE):
+            raise QffError(
+                f"the range of {_name(network, index)} is {low:.10g} to {high:.10g} counts, but counts stay within "
+                f"±2**30 and span at most 2**28; give --input-counts a larger gain"
             )
 
 

@@ -3,13 +3,14 @@
 import numpy as np
 
 from qff.arrays import Floats
-from qff.quantizer.refit import Moments
+from qff.quantizer.moments import Moments
 from qff.quantizer.rescale import MAX_MULTIPLIER, exact_rescale
 from qff.stages import Dense
 
 _LARGEST_WEIGHT = {8: 127, 16: 32639}
 _MULTIPLIER_BITS = {8: 8, 16: 4}  # Short, because the total gives up as many bits to keep the product in 31.
 SCALES = 32
+DAMPING = 0.001
 _WORK = 1 << 30  # Multiply-adds that a layer may spend on trying scales.
 _BLOCK = 32
 
@@ -24,28 +25,31 @@ def round_layer(moments: Moments, bits: int, largest_code: int) -> Dense:
     tries = int(np.clip(_WORK // (neurons * inputs**2), 1, SCALES)) if bits == 8 else 1
     multipliers = np.minimum(np.ceil(least_gain * 2**shift) + np.arange(tries)[:, None], MAX_MULTIPLIER)
     gains = multipliers / 2**shift
-    rounded, cost = _with_feedback((weights / gains[..., None]).reshape(-1, inputs), moments.covariance, limit)
-    best = (cost.reshape(gains.shape) * gains**2).argmin(axis=0), np.arange(neurons)
-    chosen = rounded.reshape(tries, neurons, inputs)[best]
-    offset = moments.mean_value - gains[best] * (chosen @ moments.mean_code) / 2**dropped
+    candidates = (weights[:, None] / gains.T[..., None]).reshape(len(moments.covariance), -1, inputs)
+    rounded, cost = _with_feedback(candidates, moments.damped(DAMPING), limit)
+    best = (cost.reshape(neurons, tries).T * gains**2).argmin(axis=0), np.arange(neurons)
+    chosen = rounded.reshape(neurons, tries, inputs)[best[::-1]]
+    offset = moments.mean_value - gains[best] * (chosen * moments.mean_code).sum(axis=1) / 2**dropped
     largest = np.abs(chosen).sum(axis=1) * largest_code / 2**dropped
     return Dense(chosen.astype(np.int64), bits, exact_rescale(multipliers[best], shift, offset, largest, dropped))
 
 
 def _with_feedback(rows: Floats, covariance: Floats, limit: int) -> tuple[Floats, Floats]:
-    """Whole numbers near ``rows``, and the variance of the error that each row is left with."""
-    order = np.argsort(np.diag(covariance), kind="stable")
-    factor = np.linalg.cholesky(covariance[np.ix_(order, order)])
-    pivots = np.diag(factor)
-    feedback = (factor / pivots).T.copy()
-    exact = rows.T[order]
-    errors, cost = np.zeros_like(exact), np.zeros(len(rows))
-    for end in range(len(order), 0, -_BLOCK):  # The liveliest columns go first, while most others can make up for them.
+    """Whole numbers near ``rows``, which are grouped by covariance, and the variance of each row's error."""
+    order = np.argsort(np.diagonal(covariance, axis1=1, axis2=2), kind="stable")
+    group = np.arange(len(order))[:, None]
+    factor = np.linalg.cholesky(covariance[group[..., None], order[..., None], order[:, None]])
+    pivots = np.diagonal(factor, axis1=1, axis2=2)[..., None]
+    feedback = np.ascontiguousarray(factor.mT / pivots)
+    exact = rows.mT[group, order]
+    errors, left = np.zeros_like(exact), np.zeros_like(exact)
+    # The liveliest columns go first, while most others can still make up for them.
+    for end in range(order.shape[1], 0, -_BLOCK):
         start = max(end - _BLOCK, 0)
-        wanted = exact[start:end] + feedback[start:end, end:] @ errors[end:]
+        wanted = exact[:, start:end] + feedback[:, start:end, end:] @ errors[:, end:]
         for column in reversed(range(start, end)):
-            target = wanted[column - start] + feedback[column, column + 1 : end] @ errors[column + 1 : end]
+            recent = feedback[:, column, None, column + 1 : end] @ errors[:, column + 1 : end]
+            target = wanted[:, column - start] + recent[:, 0]
             whole = np.rint(target).clip(-limit, limit)
-            errors[column] = exact[column] - whole
-            cost += (pivots[column] * (target - whole)) ** 2
-    return np.rint(exact - errors)[np.argsort(order)].T, cost
+            errors[:, column], left[:, column] = exact[:, column] - whole, target - whole
+    return np.rint(exact - errors)[group, np.argsort(order)].mT, ((pivots * left) ** 2).sum(axis=1)

@@ -11,8 +11,9 @@ MIN_ROWS = 16  # Fewer calibration rows say too little about where the inputs li
 MAX_ROWS = 4096
 DRAWN_ROWS = 2048
 HELD_OUT_SHARE = 0.25
-JITTER = 0.25
-OWN = 0.1
+SEED = 0
+JITTER = 0.25  # Of the difference between two rows.
+LONE_JITTER = 0.1  # The same, for each input alone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,26 +23,28 @@ class Samples:
     typical: Floats  # Calibration rows to fit to, and their neighbours.
     uniform: Floats  # Across the ranges.
     corners: Floats
-    held_out: Floats  # The other calibration rows, and their neighbours.
-    seen: Floats  # The calibration rows themselves.
+    held_out: Floats  # The other calibration rows.
+    around_held_out: Floats  # Those, and their neighbours.
+    seen: Floats  # Both kinds of calibration row.
 
 
 def draw_samples(box: Box, calibration: Floats) -> Samples:
-    random = np.random.default_rng(0)
-    low, high = box.physical_ends()
+    random = np.random.default_rng(SEED)
+    low, high = box.physical_ends(box.low, box.high)
 
     def uniform(count: int) -> Floats:
         return random.uniform(low, high, (count, len(low)))
 
     rows = np.clip(calibration[random.permutation(len(calibration))[:MAX_ROWS]], low, high)
     if len(rows) < MIN_ROWS:
-        rows = np.vstack([rows, uniform(DRAWN_ROWS if not len(rows) else 4 * MIN_ROWS)])
+        rows = np.vstack([rows, uniform(2 * DRAWN_ROWS)])
     held = np.arange(len(rows)) % round(1 / HELD_OUT_SHARE) == 1
     return Samples(
         typical=box.given(_with_neighbours(rows[~held], random)),
         uniform=box.given(uniform(DRAWN_ROWS)),
         corners=np.where(random.random((DRAWN_ROWS // 2, len(low))) < 0.5, box.low, box.high),
-        held_out=box.given(_with_neighbours(rows[held], random)),
+        held_out=box.given(rows[held]),
+        around_held_out=box.given(_with_neighbours(rows[held], random)),
         seen=box.given(rows),
     )
 
@@ -50,4 +53,4 @@ def _with_neighbours(rows: Floats, random: np.random.Generator) -> Floats:
     """Tops the rows up with copies moved along the data's own directions, and a little in each input alone."""
     picks = rows[random.integers(len(rows), size=(3, max(DRAWN_ROWS - len(rows), 0)))]
     alone = random.permuted(picks[1] - picks[2], axis=0)
-    return np.vstack([rows, picks[0] + JITTER * (picks[1] - picks[2]) + OWN * alone])
+    return np.vstack([rows, picks[0] + JITTER * (picks[1] - picks[2]) + LONE_JITTER * alone])

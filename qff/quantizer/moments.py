@@ -1,0 +1,57 @@
+"""Sums up the rows for a layer's fit, each weighted by how much it matters, and corrects the bias."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qff.arrays import Floats
+
+RANGE_SHARE = 0.03  # Of the codes' variance: the part of the fit that looks after rows across the ranges.
+EVEN_SHARE = 0.5  # Added to each row's importance, whose mean is 1, so that a few rows cannot take over.
+
+
+class Moments(NamedTuple):
+    """The layer should give ``weights @ (codes - mean_code) + mean_value``.
+
+    ``mean_code`` and ``covariance`` have one entry for each neuron, or a single one that they share.
+    """
+
+    weights: Floats
+    mean_value: Floats
+    mean_code: Floats
+    covariance: Floats
+    missed: Floats  # The covariance of the codes with what the weights leave of each neuron's value.
+
+    def damped(self, damping: float) -> Floats:
+        """The covariance, as if each code also had some noise of its own."""
+        variance = np.diagonal(self.covariance, axis1=1, axis2=2)
+        noise = damping * (variance + variance.mean(axis=1, keepdims=True) / 10 + 1)
+        return self.covariance + noise[:, None] * np.eye(variance.shape[1])
+
+
+def moments(weights: Floats, codes: Floats, values: Floats, importance: Floats, typical: int) -> Moments:
+    """``values`` are the float network's. ``importance`` has a row for each neuron, or one for them all."""
+    origin = codes[:typical].mean(axis=0)
+    codes = codes - origin
+    shares = _shares(importance, np.einsum("ij,ij->i", codes, codes) + 1, typical)
+    means = shares @ codes
+    covariance = np.array([_covariance(codes - mean, share) for share, mean in zip(shares, means, strict=True)])
+    left = values.T - weights @ codes.T
+    mean_left = (shares * left).sum(axis=1)
+    missed = (shares * (left - mean_left[:, None])) @ codes
+    return Moments(weights, mean_left + (weights * means).sum(axis=1), origin + means, covariance, missed)
+
+
+def _shares(importance: Floats, energy: Floats, typical: int) -> Floats:
+    def spread_over(part: Floats) -> Floats:
+        weight = part / np.maximum(part.mean(axis=1, keepdims=True), 1e-300) + EVEN_SHARE
+        return weight / weight.sum(axis=1, keepdims=True)
+
+    across = RANGE_SHARE * energy[:typical].mean() / energy[typical:].mean()
+    shares = spread_over(importance[:, :typical]), across * spread_over(importance[:, typical:])
+    return np.hstack(shares) / (1 + across)
+
+
+def _covariance(centred: Floats, share: Floats) -> Floats:
+    centred *= np.sqrt(share)[:, None]
+    return centred.T @ centred

@@ -1,0 +1,57 @@
+"""Reads a folder of benchmark cases.
+
+A case is a folder with a ``case.json`` that names its ``models``, their ``flags``, its ``calibration`` and ``test``
+rows, and what its ``peers`` reached. Without one, it is a ``model.json`` that states its ranges, and a ``test.csv``.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qff.arrays import Floats
+from qff.errors import QffError
+from qff.importers import ImportOptions, load_network
+from qff.network import Network
+from qff.rows import read_rows
+
+_PLAIN_CASE = {"models": ["model.json"], "test": "test.csv"}
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    name: str
+    model: Path
+    options: ImportOptions
+    network: Network
+    calibration: Floats | None
+    test: Floats
+    peers: dict[str, dict[str, float]]
+
+
+def read_cases(folder: Path, names: Sequence[str] = ()) -> Iterator[Case]:
+    """The cases in ``folder`` by name, or only those in ``names``."""
+    found = {path.parent.name for file in ("case.json", "model.json") for path in folder.glob(f"*/{file}")}
+    if missing := sorted(set(names) - found):
+        raise QffError(f"{folder} has no case named {', '.join(missing)}")
+    if not found:
+        raise QffError(f"{folder} has no cases: each is a folder with a case.json or a model.json")
+    return (read_case(folder / name) for name in names or sorted(found))
+
+
+def read_case(folder: Path) -> Case:
+    """Reads the first of the case's models."""
+    path = folder / "case.json"
+    about: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else _PLAIN_CASE
+    model = about["models"][0]
+    flags = about.get("flags", {}).get(model, [])
+    pairs = zip(flags[::2], flags[1::2], strict=True)
+    options = ImportOptions(**{flag.removeprefix("--").replace("-", "_"): value for flag, value in pairs})
+    network = load_network(folder / model, options)
+
+    def rows(key: str) -> Floats:
+        return read_rows(folder / about[key], network.inputs, network.input_names).values
+
+    calibration = rows("calibration") if "calibration" in about else None
+    return Case(folder.name, folder / model, options, network, calibration, rows("test"), about.get("peers", {}))
