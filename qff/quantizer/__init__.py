@@ -58,7 +58,7 @@ class Quantizer:
             raise QffError(f"--max-error must be above 0, not {max_error}")
         judge = self._judge
         program = self._widened(max_error) if bits == "auto" else self.build([bits] * self._depth)
-        error = judge.measured_error(program)
+        error = judge.largest_error(program)
         if (bits == "auto" or max_error is not None) and not (error <= judge.budget(program, max_error)).all():
             raise judge.refusal(program, max_error)
         return Fit(program, error)

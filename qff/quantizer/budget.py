@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qff.arrays import Floats
+from qff.arrays import Floats, Ints
 from qff.errors import QffError
 from qff.network import Network
 from qff.program import Program
@@ -22,8 +22,8 @@ class Judge:
         self._network, self._box, self._samples = network, box, samples
         self._allowed = _default_allowance(network, self._expected(samples.seen), self._expected(samples.uniform))
 
-    def measured_error(self, program: Program) -> Floats:
-        return self._largest_error(program, self._samples.held_out)
+    def largest_error(self, program: Program) -> Floats:
+        return self._errors(program, self._samples.held_out)[0].max(axis=0)
 
     def budget(self, program: Program, max_error: float | None) -> Floats:
         """``max_error``, or the default plus the rounding that the output's own levels and counts force."""
@@ -39,13 +39,16 @@ class Judge:
     def blame_for_missing(self, program: Program, max_error: float | None) -> Floats | None:
         """``None`` if the budget holds around the held-out rows too: those alone are few, and miss rare errors."""
         rows, budget = self._samples.around_held_out, self.budget(program, max_error)
-        missed = self._largest_error(program, rows) > budget
-        return self._blame(program, rows, missed * (budget[missed].min() / budget)) if missed.any() else None
+        errors, status = self._errors(program, rows)
+        missed = errors[status == 0].max(axis=0, initial=0) > budget  # No width mends a row that is flagged.
+        if not missed.any():
+            return None
+        return self.blame(program, missed * (budget[missed].min() / budget), rows[status == 0])
 
     def refusal(self, program: Program, max_error: float | None) -> QffError:
-        error, budget = self.measured_error(program), self.budget(program, max_error)
+        error, budget = self.largest_error(program), self.budget(program, max_error)
         worst = int((error / budget).argmax())
-        culprit = int(self._blame(program, self._samples.held_out, np.arange(len(error)) == worst).argmax())
+        culprit = int(self.blame(program, np.arange(len(error)) == worst).argmax())
         if all(layer.dense.bits == 16 for layer in program.layers):
             width, fix = "even with 16-bit weights", "narrow the input ranges, or allow more with --max-error"
         else:
@@ -61,14 +64,14 @@ class Judge:
     def _expected(self, rows: Floats) -> Floats:
         return self._network.predict(self._box.physical(rows))
 
-    def _largest_error(self, program: Program, rows: Floats) -> Floats:
-        answers = program.run(rows).outputs.astype(np.float64)
-        if program.output_counts:
-            answers = program.output_counts.physical(answers)
-        return np.abs(answers - self._expected(rows)).max(axis=0)
+    def _errors(self, program: Program, rows: Floats) -> tuple[Floats, Ints]:
+        outputs, status = program.run(rows)
+        answers = program.output_counts.physical(outputs) if program.output_counts else outputs
+        return np.abs(answers - self._expected(rows)), status
 
-    def _blame(self, program: Program, rows: Floats, importance: Floats) -> Floats:
+    def blame(self, program: Program, importance: Floats, rows: Floats | None = None) -> Floats:
         """How much each layer adds to the weighted outputs' squared error, when the layers after it are exact."""
+        rows = self._samples.held_out if rows is None else rows
         network, expected, errors = self._network, self._expected(rows), [0.0]
         for index, (layer, integers) in enumerate(zip(program.layers, program.trace(rows), strict=True)):
             if isinstance(layer.activation, Curve):

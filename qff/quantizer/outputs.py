@@ -106,7 +106,7 @@ def _unit(network: Network, ends: Floats, counts: Counts | None) -> tuple[Output
     else:
         least = least_step((ends.min(axis=0), ends.max(axis=0)), 0.0, EXACT_IN_FLOAT32)
         exponent = np.ceil(np.log2(np.maximum(least, 2.0**MIN_EXPONENT))).astype(np.int64)
-        outputs, unit = Outputs(exponent), Scale(2.0**exponent, np.zeros(network.outputs))
+        outputs, unit = Outputs(exponent), Scale(np.ldexp(1.0, exponent), np.zeros(network.outputs))
         too_large = exponent > MAX_EXPONENT
     if too_large.any():
         fix = "31 bits; give --output-counts a larger gain" if counts else "float32; check the weights and the ranges"

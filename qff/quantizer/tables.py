@@ -49,7 +49,7 @@ def _saturating(activation: Activation, least: float, top: int) -> Encoding:
     step = max(2 * half / SEGMENT / segments, least)
     # Even, so that the middle is a level. 65,528 x 8,193 is 2**29 to 8 digits, which lets Finish reach 1 exactly.
     levels = top + 1 - max(2, (top + 1) >> 13)
-    knots = (np.arange(segments + 1) - segments // 2) * SEGMENT * step
+    knots = np.linspace(-1, 1, segments + 1) * (segments // 2 * SEGMENT * step)
     table = np.rint((_knot_values(activation, knots) - low) / (1 - low) * levels).clip(0, levels).astype(np.int64)
     table[0], table[-1] = 0, levels
     curve = Curve(top, (top + 1) // 2, flag_above=False, table=table)
