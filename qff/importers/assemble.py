@@ -54,18 +54,19 @@ def _derived_labels(heads: Sequence[Head]) -> dict[str, tuple[str, Scores]]:
     for head in heads:
         try:
             value = _run(head, Signal.source(head.inputs))
-            if isinstance(value, Scores) and value.is_label:
-                labels.append((head, value))
-            else:
-                others.append((head, folded(value.values if isinstance(value, Scores) else value).width))
+            fingerprint = _fingerprint(folded(value.values if isinstance(value, Scores) else value))
         except QffError:
             continue  # The refusal comes if this output is chosen or listed.
-    return {
-        label.name: (other.name, scores)
-        for label, scores in labels
-        for other, width in others
-        if set(label.weights) == set(other.weights) and math.prod(scores.values.shape) % width == 0
-    }
+        if isinstance(value, Scores) and value.is_label:
+            labels.append((head.name, value, fingerprint))
+        else:
+            others.append((head.name, fingerprint))
+    return {name: (other, scores) for name, scores, mine in labels for other, theirs in others if mine == theirs}
+
+
+def _fingerprint(output: Signal) -> list[int]:
+    """Equal for logits and their probabilities, and different for an actor and its critic."""
+    return [hash((layer.weights.tobytes(), layer.bias.tobytes())) for layer in to_layers(output)[0]]
 
 
 def _description(head: Head, options: ImportOptions, rows: RowSource | None) -> str:

@@ -10,7 +10,7 @@ from qff import limits
 from qff.activations import Activation
 from qff.arrays import Floats
 from qff.errors import QffError
-from qff.importers.refusals import SKIP_CONNECTION
+from qff.importers.refusals import SKIP_CONNECTION, unsupported
 from qff.importers.signal import Signal
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -54,14 +54,24 @@ class Term:
         return self.like.shape
 
 
+@dataclass(frozen=True)
+class LogSoftmax:
+    """It cannot be an output, but a softmax or a choice of class after it needs only its logits."""
+
+    logits: Signal
+    is_normaliser: bool = False  # Only the log of the sum of exponentials, still to be subtracted from the logits.
+
+
 def varies(value: Any) -> bool:
     """Whether a tensor depends on the model's input."""
-    return isinstance(value, Term | Signal)
+    return isinstance(value, Term | Signal | LogSoftmax)
 
 
 def folded(value: Any) -> Signal:
     if signal := _signal(value):
         return signal
+    if isinstance(value, LogSoftmax):
+        raise unsupported("LogSoftmax")
     if isinstance(value, Term):
         names = ", ".join(dict.fromkeys(term.name for term in _terms(value, _root(value))))
         raise QffError(f"the activation made of {names} cannot be run; it is none of those that qff has")

@@ -14,6 +14,7 @@ from qff import limits
 from qff.errors import QffError
 from qff.importers.graph import Graph, Head, Step
 from qff.importers.onnx_operators import Node
+from qff.importers.onnx_shapes import freeze_shapes, input_shape
 from qff.importers.options import ImportOptions
 from qff.importers.tensors import widened
 
@@ -35,11 +36,13 @@ def heads(model: onnx.ModelProto, options: ImportOptions, folder: Path | None = 
     if not proto.output or not model.opset_import:
         raise QffError("this is not an ONNX model, or it is damaged or cut short")
     opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
+    constants = {tensor.name for tensor in proto.initializer}
+    inputs = {value.name: input_shape(value, proto) for value in proto.input if value.name not in constants}
+    freeze_shapes(model, inputs)
     load = partial(_tensor, folder=folder)
     steps = [Step.constant(tensor.name, partial(load, tensor), tensor.dims) for tensor in proto.initializer]
     steps += [Step(node.input, node.output, Node(node, opsets, load).run, kind=node.op_type) for node in proto.node]
-    constants = {tensor.name for tensor in proto.initializer}
-    graph = Graph({value.name: _shape(value, proto) for value in proto.input if value.name not in constants}, steps)
+    graph = Graph(inputs, steps)
     for name in graph.inputs:
         if re.search(r"normalization[_\d]*/.*:0$", name):
             raise QffError(
@@ -61,29 +64,6 @@ def _check_expansion(model: onnx.ModelProto) -> None:
         limits.check_limit(count, limits.MAX_OPERATORS, "operators")
         pending += bodies.get((node.domain, node.op_type, node.overload), ())
         pending += [inner for attribute in node.attribute for inner in attribute.g.node]
-
-
-def _shape(value: onnx.ValueInfoProto, graph: onnx.GraphProto) -> list[int | None]:
-    tensor = value.type.tensor_type
-    shape = [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
-    if not tensor.HasField("shape"):
-        shape = [None, None]
-    if shape and shape[-1] is None:
-        shape[-1] = _width_from_weights(value.name, graph) or (1 if len(shape) == 1 else None)
-    return shape
-
-
-def _width_from_weights(name: str, graph: onnx.GraphProto) -> int | None:
-    """An input's size, where the file leaves it free but a layer takes the input as it is."""
-    matrices = {tensor.name: tensor.dims for tensor in graph.initializer if len(tensor.dims) == 2}
-    for node in graph.node:
-        if node.input[:1] != [name]:
-            continue
-        if node.op_type in ("Cast", "Identity", "Scaler"):
-            name = node.output[0]
-        elif node.op_type in ("Gemm", "MatMul") and node.input[1] in matrices:
-            return matrices[node.input[1]][any(entry.name == "transB" and entry.i for entry in node.attribute)]
-    return None
 
 
 def _tensor(tensor: onnx.TensorProto, folder: Path | None) -> Any:

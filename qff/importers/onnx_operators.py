@@ -13,7 +13,7 @@ from qff import limits
 from qff.activations import Activation
 from qff.errors import QffError
 from qff.importers import tensors
-from qff.importers.formulas import SELU_ALPHA, SELU_SCALE, activate, apply, folded, selu, varies
+from qff.importers.formulas import SELU_ALPHA, SELU_SCALE, LogSoftmax, activate, apply, folded, selu, varies
 from qff.importers.graph import Scores
 from qff.importers.refusals import unsupported
 from qff.importers.tensors import widened
@@ -62,6 +62,8 @@ class Node:
             raise unsupported(f"{self.proto.domain}.{kind}")
         if any(isinstance(value, Scores) for value in inputs) or kind in ("ZipMap", "Binarizer"):
             return [self._classes(*inputs)]
+        if any(isinstance(value, LogSoftmax) for value in inputs):
+            return [self._after_log_softmax(*inputs)]
         if kind in _MOVES:
             return self._moved(*inputs)
         if kind in _ON_CONSTANTS and not any(map(varies, inputs)):
@@ -93,6 +95,17 @@ class Node:
         if self.kind in ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze") and isinstance(x, Scores):
             return x
         raise QffError(f"{self.kind} on a chosen class cannot be run; take the scores with --output")
+
+    def _after_log_softmax(self, x: Any, other: Any = None, *_: Any) -> Any:
+        """torch.distributions.Categorical takes a softmax of ``logits - logsumexp(logits)``."""
+        if self.kind == "Sub" and isinstance(other, LogSoftmax) and other.is_normaliser and other.logits is folded(x):
+            return LogSoftmax(other.logits)
+        if isinstance(x, LogSoftmax) and not x.is_normaliser:
+            if self.kind in ("Softmax", "ArgMax", "ArgMin"):
+                return self.run(x.logits)[0]
+            if self.kind == "Exp":
+                return x.logits.softmax()
+        raise unsupported("LogSoftmax")
 
     def _moved(self, x: Any, *others: Any) -> Sequence[Any]:
         if any(map(varies, others)):
@@ -219,6 +232,16 @@ class Node:
             .softmax()
             .moved(lambda cells: cells.reshape(signal.shape))
         )
+
+    def op_logsoftmax(self, x: Any, axes: Any = None) -> LogSoftmax:
+        default = self.attributes.get("axes", self.attributes.get("axis", -1))
+        if np.ravel(default if axes is None else axes).tolist() not in ([-1], [len(x.shape) - 1]):
+            raise unsupported(self.kind)
+        if not (folded(x).lies_along(-1) and self.attributes.get("keepdims", 1)):
+            raise unsupported(self.kind)
+        return LogSoftmax(folded(x), is_normaliser=self.kind == "ReduceLogSumExp")
+
+    op_reducelogsumexp = op_logsoftmax
 
     def op_argmax(self, x: Any) -> Scores:
         return tensors.arg_best(x, self.attributes.get("axis", 0), highest=True)

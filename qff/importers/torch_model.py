@@ -34,12 +34,15 @@ def from_live(module: Any, options: ImportOptions) -> list[Head]:
 @contextmanager
 def _evaluating(module: Any) -> Iterator[None]:
     modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
+    validating = torch.distributions.Distribution._validate_args
     try:
+        torch.distributions.Distribution.set_default_validate_args(False)  # Its checks branch on the data.
         for part, _ in modes:
             part.training = False
         with torch.no_grad():
             yield
     finally:
+        torch.distributions.Distribution.set_default_validate_args(validating)
         for part, training in modes:
             part.training = training
 
@@ -49,9 +52,11 @@ def _example(module: Any, options: ImportOptions) -> Any:
     tensors = [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
     if not tensors:
         raise QffError("the module has no weights")
-    sizes = {size for tensor in tensors for size in tensor.shape}
+    first = next((tensor.shape[1] for tensor in tensors if tensor.ndim == 2), None)
+    # The first layer's size is the likeliest. 1 comes last, since it broadcasts to any other.
+    sizes = sorted({size for tensor in tensors for size in tensor.shape}, key=lambda n: (n == 1, n != first, n))
     names = listed(options.input_names)
-    widths = [len(names)] if names else sorted(sizes, key=lambda size: (size == 1, size))  # 1 broadcasts to any.
+    widths = [len(names)] if names else sizes
     errors = []
     for width in widths:
         example = tensors[0].new_zeros(1, width)

@@ -262,3 +262,22 @@ def test_a_label_is_a_decision_and_not_a_second_output(outputs, decision):
 def test_a_chosen_action_is_not_taken_for_a_label_of_the_critic():
     module = Custom(lambda m, x: (m.last(h := m.first(x).tanh()).argmax(1), m.middle(h)[:, :1]))
     assert "several outputs" in refusal(module)
+    one_layer = Custom(lambda m, x: ((z := m.first(x))[:, :3].argmax(1), z[:, 3:]))
+    assert "several outputs" in refusal(one_layer)
+
+
+def test_the_mean_of_a_distribution_does_not_need_its_spread():
+    def policy(m, x):
+        hidden = m.first(x).relu()
+        return torch.distributions.Normal(m.last(hidden), m.middle(hidden)[:, :2].clamp(-20, 2).exp()).mean.tanh()
+
+    module = randomised(Custom(policy))
+    assert_answers(load(module), sample(), answer(module, sample()))
+
+
+@pytest.mark.parametrize(
+    "probabilities", [lambda z: torch.distributions.Categorical(logits=z).probs, lambda z: z.log_softmax(1).exp()]
+)
+def test_probabilities_by_way_of_their_logarithms(probabilities):
+    module = randomised(Custom(lambda m, x: probabilities(m.last(m.first(x).tanh()))))
+    assert_answers(load(module), sample(), answer(module, sample()))
