@@ -46,7 +46,7 @@ class Inputs:
     def run(self, rows: NDArray[Any]) -> tuple[Ints, Ints]:
         if self.counts:
             values = rows.astype(np.int64)
-            finite = np.True_
+            finite: Any = True
             steps = (values - self.offset) >> self.exponent
         else:
             with np.errstate(over="ignore", invalid="ignore"):

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from tools.environment import ROOT
 from tools.kernels import thumb, viper
 from tools.kernels.cortex_m0 import CortexM0
 from tools.kernels.cortex_m4 import CortexM4
-from tools.rigs.install import ROOT
 
 PACKAGE = ROOT / "device" / "uqff"
 

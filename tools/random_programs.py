@@ -99,6 +99,9 @@ def random_model(
         low, high = random.integers(1 << 21, size=(2, neurons))
         ending = Finish(_rescale(random, reach, reach, 1 << 22, 0, 23), -low, high)
     outputs = Outputs(None if counts[1] else random.choice([-126, -23, -1, 0, 103], neurons))
-    units = [Counts(np.ones(n), np.zeros(n)) if whole else None for whole, n in zip(counts, (widths[0], neurons), strict=True)]
+    units = [
+        Counts(np.ones(n), np.zeros(n)) if whole else None
+        for whole, n in zip(counts, (widths[0], neurons), strict=True)
+    ]
     names = [tuple(f"{letter}{i}" for i in range(count)) for letter, count in (("x", widths[0]), ("y", neurons))]
     return Model(encode(Contents(Program(inputs, tuple(layers), ending, outputs, *units), names[0], names[1])))

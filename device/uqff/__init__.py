@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 __all__ = ("CLIPPED", "NOT_FINITE", "OUT_OF_RANGE", "RangeError", "load")
+BACKENDS = ("thumb_dsp", "thumb", "viper", "python")
 
 
 def load(model: "Any", backend: str | None = None, inputs: "Sequence[str] | None" = None) -> Net:
@@ -25,20 +26,24 @@ def load(model: "Any", backend: str | None = None, inputs: "Sequence[str] | None
     return net
 
 
-def _import_backend(wanted: str | None) -> "tuple[str, Any]":
+def backends(platform: str, mpy: int) -> tuple[str, ...]:
+    """Those that suit the processor behind this ``sys.platform`` and ``sys.implementation._mpy``, fastest first."""
     # Under Linux machine code lies outside the heap, where a stub could not keep its model alive.
-    arch = 0 if sys.platform == "linux" else getattr(sys.implementation, "_mpy", 0) >> 10 & 15
-    names = ("thumb_dsp", "thumb", "viper", "python")
-    for name in names[0 if 7 <= arch <= 8 else 1 if 4 <= arch <= 6 else 2 :]:
+    arch = 0 if platform == "linux" else mpy >> 10 & 15
+    return BACKENDS[0 if 7 <= arch <= 8 else 1 if 4 <= arch <= 6 else 2 :]
+
+
+def _import_backend(wanted: str | None) -> "tuple[str, Any]":
+    for name in backends(sys.platform, getattr(sys.implementation, "_mpy", 0)):
         if wanted in (None, name):
             try:
                 if name.startswith("thumb"):
                     __import__("stub", globals(), None, ("bind",), 1)  # Fails early where there is no assembler.
                 return name, __import__(name, globals(), None, ("bind",), 1)
-            except (SyntaxError, ValueError, ImportError):
+            except (SyntaxError, ValueError, ImportError, NotImplementedError):
                 if name == "python":
                     raise
-    raise ValueError("this firmware cannot run the back end %r; uqff has %s" % (wanted, ", ".join(names)))
+    raise ValueError("the back end %r is not available on this board" % wanted)
 
 
 def _read(model: "Any") -> memoryview:

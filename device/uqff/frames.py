@@ -4,26 +4,26 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Generator
+    from typing import Any
 
 # struct.pack_into("8s", ...) copies raw bytes between any buffers, except that CPython wants the source as bytes.
 NEEDS_BYTES = sys.implementation.name == "cpython"
 
 
-def as_function(start: "Callable[[], Iterator[int | None]]") -> "Callable[[], int]":
+def as_function(start: "Callable[[], Generator[Any, None, None]]") -> "Callable[[], Any]":
     """Each call resumes the endless generator that ``start`` returns.
 
     A function's frame of over 11 words goes to the heap on every call; a generator's is allocated once.
     """
-    frame = [start()]
+    frame = start()
 
-    def resume() -> int:
+    def resume() -> "Any":
+        nonlocal frame
         try:
-            for result in frame[0]:
-                break
-        except BaseException:
-            frame[0] = start()  # Ctrl-C ends a generator for good.
-            raise
-        return result
+            return frame.send(None)
+        except StopIteration:  # Ctrl-C ends a generator for good.
+            frame = start()
+        return frame.send(None)
 
     return resume

@@ -3,7 +3,7 @@
 from struct import unpack_from
 
 try:
-    from binascii import crc32
+    from binascii import crc32 as crc32
 except ImportError:
     from .checksum import crc32  # type: ignore[assignment]
 
@@ -58,7 +58,7 @@ class Layout:
         _require(self.errors_at + 4 * self.outputs == self.names_at)
 
     def _read_stages(self) -> list[tuple[int, ...]]:
-        stages = []
+        stages: list[tuple[int, ...]] = []
         at, end = HEADER_SIZE, self.errors_at
         op = codes = values = 0  # How many of each the stage before has left.
         while op < FLOATS_OUT:
@@ -83,6 +83,7 @@ class Layout:
                 codes, values = count, 0
             else:
                 _require(count <= (codes if op == FINISH and shift else values))
+                _require(count == values or stages[-2][0] != FINISH)
                 codes, values = 0, count
                 if op == SOFTMAX:
                     _require(count <= 1024 and shift <= 11 and table % 4 == 0 and table + 516 <= end)

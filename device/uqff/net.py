@@ -8,7 +8,7 @@ from .layout import NOT_FINITE, crc32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Generator, Iterable
     from typing import Any
 
     from .layout import Layout
@@ -18,7 +18,7 @@ class RangeError(ValueError):
     """``predict`` has no answer that can be trusted."""
 
 
-def _decisions(model: "Layout", y: memoryview, last_status: bytearray) -> "Iterator[int | None]":
+def _decisions(model: "Layout", y: memoryview, last_status: bytearray) -> "Generator[int | None, None, None]":
     # A threshold competes as a first score. Scores are compared by their bits, in halves: floats would allocate.
     halves = array("H", pack("<I", model.threshold) + bytes(4 * model.outputs))
     whole, first, end = "%ds" % (4 * model.outputs), 0 if model.has_threshold else 2, len(halves)
@@ -86,7 +86,8 @@ class Net:
     @property
     def input_ranges(self) -> "tuple[tuple[Any, ...], ...]":
         pair = "<2" + self._input_type
-        return tuple(unpack(pair, pack("<2I", *self._model.input_words(i)[:2])) for i in range(len(self._input)))
+        ranges = (unpack(pair, pack("<2I", *self._model.input_words(i)[:2])) for i in range(len(self._input)))
+        return tuple((low + 0, high) for low, high in ranges)  # A range from 0 is stored from -0.
 
     @property
     def proven_error(self) -> tuple[float | None, ...]:
@@ -109,5 +110,6 @@ class Net:
     def _complaint(self, values: "Iterable[float]") -> str:
         for name, value, (low, high) in zip(self.input_names, values, self.input_ranges):
             if not low <= value <= high:
-                return "%s is %s, outside its range of %s to %s" % (name, value, low, high)
+                number = "%d" if self._input_type == "i" else "%.7g"
+                return "%s is %s, outside %s to %s" % (name, number % value, number % low, number % high)
         return "a value inside the network did not fit, and was clipped"

@@ -12,7 +12,7 @@ from .layout import CLIPPED, COUNTS_IN, COUNTS_OUT, DENSE16, FINISH, NOT_FINITE,
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Generator, Iterator
 
     from .layout import Layout
 
@@ -179,7 +179,7 @@ def _outputs(file: "File", stage: "Stage", values: list[int], halves: array) -> 
         yield 0
 
 
-def _forward(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Iterator[int]":
+def _forward(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Generator[int, None, None]":
     file = [model.data[k:] for k in range(8)]
     code_count, value_count = model.widths()
     codes, values = [0] * (code_count + 1), [0] * value_count

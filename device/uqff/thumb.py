@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 # fmt: off
 @micropython.asm_thumb
-def _entry() -> uint:
+def _entry() -> uint:  # type: ignore[return]
     data(2,
-0xF000,0xFB0A, # bl end
+0xF000,0xFB13, # bl end
 0x46A4, # entry: mov r12, r4
 0x4644, # mov r4, r8
 0x464F, # mov r7, r9
@@ -41,8 +41,8 @@ def _entry() -> uint:
 0xF000,0xF927, # bl s_curve
 0xF000,0xFA2C, # bl softmax
 0xF000,0xFA78, # bl finish
-0xF000,0xFAB4, # bl floats_out
-0xF000,0xFAA7, # bl counts_out
+0xF000,0xFABD, # bl floats_out
+0xF000,0xFAB0, # bl counts_out
 0x8883, # floats_in: ldrh r3, [r0, #COUNT]
 0x7844, # ldrb r4, [r0, #SHIFT]
 0x990A, # ldr r1, [sp, #INPUT]
@@ -128,7 +128,7 @@ def _entry() -> uint:
 0x3901, # 2: subs r1, #1
 0xD5FC, # bpl 1b
 0x2004, # movs r0, #NOT_FINITE
-0xF000,0xFA85, # bl leave
+0xF000,0xFA8E, # bl leave
 0x8883, # counts_in: ldrh r3, [r0, #COUNT]
 0x7844, # ldrb r4, [r0, #SHIFT]
 0x990A, # ldr r1, [sp, #INPUT]
@@ -665,12 +665,17 @@ def _entry() -> uint:
 0x7843, # finish: ldrb r3, [r0, #SHIFT]
 0x8882, # ldrh r2, [r0, #COUNT]
 0x9909, # ldr r1, [sp, #VALUES]
-0x0092, # lsls r2, #2
+0x3010, # adds r0, #STAGE_SIZE
+0x0114, # lsls r4, r2, #4
+0x5D07, # ldrb r7, [r0, r4]
+0x2F0A, # cmp r7, #COUNTS_OUT
+0xD100, # bne 4f
+0x990B, # ldr r1, [sp, #OUTPUT]
+0x0092, # 4: lsls r2, #2
 0x1852, # adds r2, r1
 0x4694, # mov r12, r2
-0x3010, # adds r0, #STAGE_SIZE
 0x2B00, # cmp r3, #0
-0xD114, # bne finish_codes
+0xD116, # bne finish_codes
 0x9A09, # ldr r2, [sp, #VALUES]
 0xCA08, # 1: ldm r2!, {r3}
 0xC830, # ldm r0!, {r4, r5}
@@ -690,7 +695,9 @@ def _entry() -> uint:
 0xC108, # 3: stm r1!, {r3}
 0x4561, # cmp r1, r12
 0xD1ED, # bne 1b
-0xF7FF,0xFD54, # bl next
+0x2F0A, # cmp r7, #COUNTS_OUT
+0xD04D, # beq done
+0xF7FF,0xFD4D, # bl next
 0x9A08, # finish_codes: ldr r2, [sp, #CODES]
 0xCA08, # 1: ldm r2!, {r3}
 0xC830, # ldm r0!, {r4, r5}
@@ -710,7 +717,9 @@ def _entry() -> uint:
 0xC108, # 3: stm r1!, {r3}
 0x4561, # cmp r1, r12
 0xD1ED, # bne 1b
-0xF7FF,0xFD3F, # bl next
+0x2F0A, # cmp r7, #COUNTS_OUT
+0xD036, # beq done
+0xF7FF,0xFD36, # bl next
 0x8882, # counts_out: ldrh r2, [r0, #COUNT]
 0x9909, # ldr r1, [sp, #VALUES]
 0x0092, # lsls r2, #2

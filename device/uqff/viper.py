@@ -2,7 +2,8 @@
 
 It is one function because a call costs as much as a small layer. Only ``x``, ``w`` and ``v`` get registers.
 Words load without their sign on 64-bit ports: ``<< spare >> spare`` restores it, and ``spare`` is 0 on a board.
-Each branch stays under 2 KB of code, which is as far as older Xtensa emitters can jump on a condition.
+Before 1.26, Xtensa miscompiles a conditional jump over 2 KB. Before 1.20, an index other than 0 overwrites the result
+of an operation to its left, so no expression has one.
 """
 
 from struct import calcsize, pack_into
@@ -15,6 +16,7 @@ from .layout import HEADER_SIZE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from _native import ptr8, ptr16, ptr32, uint
 
@@ -44,7 +46,7 @@ def address(buffer: ptr8) -> uint:
 class _Memory(bytearray):
     """The arguments of ``run``, then the codes, then the values. Being a buffer, it reaches viper as a pointer."""
 
-    owned: object
+    owned: "tuple[Any, ...]"
 
     @micropython.viper
     def run(x: ptr32) -> int:  # type: ignore[misc]
@@ -72,7 +74,7 @@ class _Memory(bytearray):
                     offset = ptr32(w)[2] << spare >> spare
                     key = v
                     if op:
-                        v -= offset
+                        v = v - offset << spare >> spare
                         if (key ^ offset) & (key ^ v) < 0:
                             v = 0x3FFFFFFF ^ sign
                         v >>= w[12]
@@ -88,7 +90,8 @@ class _Memory(bytearray):
                         if shift < 0:
                             shift = 0
                         v = (((v & 0x7FFFFF | 0x800000) << 6 >> shift) + 1 >> 1 ^ sign) - sign - offset
-                    if uint(key - ptr32(w)[0] << spare) > uint(ptr32(w)[1] << spare):
+                    limit = ptr32(w)[1] << spare
+                    if uint(key - ptr32(w)[0] << spare) > uint(limit):
                         status |= _OUT_OF_RANGE
                     limit = 0x8000 >> w[13]
                     if uint(v + limit) < uint(limit + limit):
@@ -108,16 +111,142 @@ class _Memory(bytearray):
                     v = arguments[10]
                     while v:
                         v -= 1
-                        x[v] = int(0x1FF) << 22  # NaN. As a constant it would not be a small integer.
+                        x[v] = 0x1FF << 22  # NaN. As a constant it would not be a small integer.
                     break
 
-            elif op <= _DENSE16:
+            elif uint(op - _CLAMP) <= uint(_S_CURVE - _CLAMP):
+                top = ptr16(header)[4]
+                centre = ptr16(header)[5]
+                limit = (ptr16(header)[3] << 11) - 1
+                table = int(header) + ptr32(header)[3]
+                source = ptr32(values)
+                x = ptr32(codes)
+                end = codes + (count << 2)
+                total = 0
+                while int(x) != end:
+                    v = source[0] << spare >> spare
+                    sign = v >> 31
+                    status |= header[2] & sign
+                    v -= v & sign
+                    if op != _CLAMP:
+                        offset = v - limit
+                        offset -= offset & offset >> 31
+                        v -= offset
+                        ends = ptr16(table + (v >> 11 << 1))
+                        key = ends[0]
+                        v = ((ends[1] - key) * (v & 2047) + 1024 >> 11) + key
+                        v += offset >> header[1]
+                    if v > top:
+                        v = top
+                        status |= header[3]
+                    v -= centre
+                    x[0] = v
+                    total += v
+                    source = ptr32(int(source) + 4)
+                    x = ptr32(int(x) + 4)
+
+            elif op == _SOFTMAX:
+                shift = header[1]
+                table = int(header) + ptr32(header)[3]
+                end = values + (count << 2)
+                x = ptr32(values)
+                top = x[0] << spare >> spare
+                while int(x) != end:
+                    v = x[0] << spare >> spare
+                    if v > top:
+                        top = v
+                    x = ptr32(int(x) + 4)
+                x = ptr32(values)
+                total = 0
+                while int(x) != end:
+                    offset = top - (x[0] << spare >> spare)
+                    v = int(uint(offset) >> uint(shift))
+                    source = ptr32(table + ((v & 127) << 2))
+                    key = source[0]
+                    key -= (key - source[1]) * (offset - (v << shift)) >> shift
+                    v = int(uint(v) >> uint(7))
+                    if v > 30:
+                        v = 30
+                    v = (key >> v) + 1 >> 1
+                    x[0] = v
+                    total += v
+                    x = ptr32(int(x) + 4)
+                shift = 6
+                while total >> 20:
+                    total >>= 1
+                    shift += 1
+                s1 = 0x20000000 // total
+                s0 = (0x20000000 - s1 * total << 10) // total
+                x = ptr32(values)
+                while int(x) != end:
+                    v = x[0]
+                    x[0] = (v * s0 >> 10) + v * s1 >> shift
+                    x = ptr32(int(x) + 4)
+
+            elif op == _FINISH:
+                source = ptr32(values)
+                if header[1]:
+                    source = ptr32(codes)
+                x = ptr32(values)
+                end = values + (count << 2)
+                while int(x) != end:
+                    v = (ptr16(w)[1] ^ 0x8000) - 0x8000
+                    v *= source[0] << spare >> spare >> w[0]
+                    v = v + ptr32(w)[1] << spare >> spare
+                    v >>= w[1]
+                    limit = ptr32(w)[3] << spare >> spare
+                    if v > limit:
+                        v = limit
+                    limit = ptr32(w)[2] << spare >> spare
+                    if v < limit:
+                        v = limit
+                    x[0] = v
+                    source = ptr32(int(source) + 4)
+                    w = ptr8(int(w) + 16)
+                    x = ptr32(int(x) + 4)
+
+            elif op >= _FLOATS_OUT:
+                source = ptr32(values)
+                x = ptr32(arguments[4] | arguments[5] << 16 << 16)
+                end = int(x) + (count << 2)
+                while int(x) != end:
+                    v = source[0] << spare >> spare
+                    if op == _FLOATS_OUT:
+                        sign = v >> 31
+                        v = (v ^ sign) - sign
+                        key = w[0] + 23
+                        # Generated: normalise.
+                        if not v >> 8:
+                            v <<= 16
+                            key -= 16
+                        if not v >> 16:
+                            v <<= 8
+                            key -= 8
+                        if not v >> 20:
+                            v <<= 4
+                            key -= 4
+                        if not v >> 22:
+                            v <<= 2
+                            key -= 2
+                        if not v >> 23:
+                            v <<= 1
+                            key -= 1
+                        # End of generated code.
+                        if v:
+                            v += key << 23 | sign << 31
+                    x[0] = v
+                    source = ptr32(int(source) + 4)
+                    w = ptr8(int(w) + 1)
+                    x = ptr32(int(x) + 4)
+                break
+
+            else:  # Dense. It comes last, and its loop ends by break, so that no condition jumps over it.
                 total = 0 - (total << 7)  # With the xor, all four rows are read plus 128.
                 end = codes + (ptr16(header)[3] << 2)
                 blocks_end = end - (end - codes & 31)
                 target = values
                 count = values + (count << 2)
-                while target != count:
+                while True:
                     s0 = s1 = s2 = s3 = total
                     x = ptr32(codes)
                     while int(x) != blocks_end:
@@ -189,135 +318,16 @@ class _Memory(bytearray):
                         target += 16
                     while int(x) != target:
                         v = (ptr16(w)[1] ^ 0x8000) - 0x8000
-                        x[0] = (s0 << spare >> spare >> w[0]) * v + ptr32(w)[1] << spare >> spare >> w[1]
+                        v *= s0 << spare >> spare >> w[0]
+                        v = v + ptr32(w)[1] << spare >> spare
+                        x[0] = v >> w[1]
                         s0 = s1
                         s1 = s2
                         s2 = s3
                         w = ptr8(int(w) + 8)
                         x = ptr32(int(x) + 4)
-
-            elif op <= _S_CURVE:
-                top = ptr16(header)[4]
-                centre = ptr16(header)[5]
-                limit = (ptr16(header)[3] << 11) - 1
-                table = int(header) + ptr32(header)[3]
-                source = ptr32(values)
-                x = ptr32(codes)
-                end = codes + (count << 2)
-                total = 0
-                while int(x) != end:
-                    v = source[0] << spare >> spare
-                    sign = v >> 31
-                    status |= header[2] & sign
-                    v -= v & sign
-                    if op != _CLAMP:
-                        offset = v - limit
-                        offset -= offset & offset >> 31
-                        v -= offset
-                        ends = ptr16(table + (v >> 11 << 1))
-                        key = ends[0]
-                        v = ((v & 2047) * (ends[1] - key) + 1024 >> 11) + key + (offset >> header[1])
-                    if v > top:
-                        v = top
-                        status |= header[3]
-                    v -= centre
-                    x[0] = v
-                    total += v
-                    source = ptr32(int(source) + 4)
-                    x = ptr32(int(x) + 4)
-
-            elif op == _SOFTMAX:
-                shift = header[1]
-                table = int(header) + ptr32(header)[3]
-                end = values + (count << 2)
-                x = ptr32(values)
-                top = x[0] << spare >> spare
-                while int(x) != end:
-                    v = x[0] << spare >> spare
-                    if v > top:
-                        top = v
-                    x = ptr32(int(x) + 4)
-                x = ptr32(values)
-                total = 0
-                while int(x) != end:
-                    offset = top - (x[0] << spare >> spare)
-                    v = int(uint(offset) >> uint(shift))
-                    source = ptr32(table + ((v & 127) << 2))
-                    key = source[0]
-                    key -= (key - source[1]) * (offset - (v << shift)) >> shift
-                    v = int(uint(v) >> uint(7))
-                    if v > 30:
-                        v = 30
-                    v = (key >> v) + 1 >> 1
-                    x[0] = v
-                    total += v
-                    x = ptr32(int(x) + 4)
-                shift = 6
-                while total >> 20:
-                    total >>= 1
-                    shift += 1
-                s1 = 0x20000000 // total
-                s0 = (0x20000000 - s1 * total << 10) // total
-                x = ptr32(values)
-                while int(x) != end:
-                    v = x[0]
-                    x[0] = (v * s0 >> 10) + v * s1 >> shift
-                    x = ptr32(int(x) + 4)
-
-            elif op == _FINISH:
-                source = ptr32(values)
-                if header[1]:
-                    source = ptr32(codes)
-                x = ptr32(values)
-                end = values + (count << 2)
-                while int(x) != end:
-                    v = (ptr16(w)[1] ^ 0x8000) - 0x8000
-                    v = (source[0] << spare >> spare >> w[0]) * v + ptr32(w)[1] << spare >> spare >> w[1]
-                    limit = ptr32(w)[3] << spare >> spare
-                    if v > limit:
-                        v = limit
-                    limit = ptr32(w)[2] << spare >> spare
-                    if v < limit:
-                        v = limit
-                    x[0] = v
-                    source = ptr32(int(source) + 4)
-                    w = ptr8(int(w) + 16)
-                    x = ptr32(int(x) + 4)
-
-            else:
-                source = ptr32(values)
-                x = ptr32(arguments[4] | arguments[5] << 16 << 16)
-                end = int(x) + (count << 2)
-                while int(x) != end:
-                    v = source[0] << spare >> spare
-                    if op == _FLOATS_OUT:
-                        sign = v >> 31
-                        v = (v ^ sign) - sign
-                        key = w[0] + 23
-                        # Generated: normalise.
-                        if not v >> 8:
-                            v <<= 16
-                            key -= 16
-                        if not v >> 16:
-                            v <<= 8
-                            key -= 8
-                        if not v >> 20:
-                            v <<= 4
-                            key -= 4
-                        if not v >> 22:
-                            v <<= 2
-                            key -= 2
-                        if not v >> 23:
-                            v <<= 1
-                            key -= 1
-                        # End of generated code.
-                        if v:
-                            v += key << 23 | sign << 31
-                    x[0] = v
-                    source = ptr32(int(source) + 4)
-                    w = ptr8(int(w) + 1)
-                    x = ptr32(int(x) + 4)
-                break
+                    if target == count:
+                        break
 
         w = ptr8(arguments[6] | arguments[7] << 16 << 16)
         w[0] = status
@@ -329,7 +339,7 @@ def bind(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) 
     values_at = _CODES_AT + 4 * codes + 4
     memory = _Memory(values_at + 4 * values)
     memory.owned = (model.data, x, y, last_status)  # An address keeps nothing alive.
-    addresses = (address(model.data) + HEADER_SIZE, address(x), address(y), address(last_status))
+    file, *others = map(address, memory.owned)
     nans = 0 if model.counts_out else model.outputs
-    pack_into(_ARGUMENTS, memory, 0, *(addresses + (8 * calcsize("P") - 32, values_at, nans)))
-    return memory.run
+    pack_into(_ARGUMENTS, memory, 0, file + HEADER_SIZE, *(others + [8 * calcsize("P") - 32, values_at, nans]))
+    return memory.run  # type: ignore[misc]

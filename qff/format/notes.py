@@ -37,7 +37,8 @@ def pack_notes(contents: Contents) -> bytes:
         "named": contents.named_inputs,
         "rule": decision and [decision.rule, decision.threshold],
         "measured": contents.measured_error and _short(contents.measured_error, 3),
-        "proof": proof and [_short(proof.found, 4), list(map(bool, proof.loose)), bool(proof.never_clips), proof.margin],
+        "proof": proof
+        and [_short(proof.found, 4), list(map(bool, proof.loose)), bool(proof.never_clips), proof.margin],
     }
     return zlib.compress(json.dumps(notes, separators=(",", ":")).encode(), 9, wbits=-15)
 

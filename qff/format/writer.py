@@ -128,7 +128,8 @@ def _rule(contents: Contents) -> tuple[bool, bool, int]:
     if decision.rule != "threshold":
         return lowest_wins, False, 0
     if counts:
-        exact = counts.unrounded(np.array([decision.threshold]))
-        whole = np.clip(np.ceil(exact) if lowest_wins else np.floor(exact), -(1 << 31), (1 << 31) - 1)
+        nearest = np.rint(counts.unrounded(np.array([decision.threshold])))
+        not_above = nearest - np.sign(counts.gain) * (counts.physical(nearest) > decision.threshold)
+        whole = np.clip(not_above, -(1 << 31), (1 << 31) - 1)
         return lowest_wins, True, int(whole[0]) & 0xFFFFFFFF
     return lowest_wins, True, int(np.float32(decision.threshold + 0.0).view(np.uint32))

@@ -11,7 +11,7 @@ from uqff import layout
 _LOCALS = ("STATUS", "HEADER", "WIDE", "END", "EXCESS", "FROM", "TO", "REWIND")
 _ARGUMENTS = ("CODES", "VALUES", "INPUT", "OUTPUT", "LAST_STATUS", "NAN_COUNT")
 _FIELDS = {"OP": 0, "SHIFT": 1, "BELOW": 2, "ABOVE": 3, "COUNT": 4, "SIZE": 6, "TOP": 8, "CENTRE": 10, "TABLE": 12}
-_NAMED = ("STAGE_SIZE", "DENSE8", "OUT_OF_RANGE", "CLIPPED", "NOT_FINITE")
+_NAMED = ("STAGE_SIZE", "DENSE8", "COUNTS_OUT", "OUT_OF_RANGE", "CLIPPED", "NOT_FINITE")
 _SYMBOLS = (
     {name: 4 * slot for slot, name in enumerate(_LOCALS + _ARGUMENTS)}
     | _FIELDS
@@ -169,13 +169,15 @@ def _finish(core: Core) -> str:
             cmp r3, r5; ble 2f; movs r3, r5
         2:  cmp r3, r4; bge 3f; movs r3, r4
         3:  stm r1!, {{r3}}; cmp r1, r12; bne 1b
+            cmp r7, #COUNTS_OUT; beq done
             bl next
         """
 
     return f"""
-        ldrb r3, [r0, #SHIFT]
-        {_over_values()}
-        adds r0, #STAGE_SIZE; cmp r3, #0; bne finish_codes
+        ldrb r3, [r0, #SHIFT]; ldrh r2, [r0, #COUNT]; ldr r1, [sp, #VALUES]; adds r0, #STAGE_SIZE
+        lsls r4, r2, #4; ldrb r7, [r0, r4]; cmp r7, #COUNTS_OUT; bne 4f
+        ldr r1, [sp, #OUTPUT]  @ counts need no converting, so they go straight there
+    4:  lsls r2, #2; adds r2, r1; mov r12, r2; cmp r3, #0; bne finish_codes
         {loop("VALUES", "ldm r2!, {r3}")}
     finish_codes:
         {loop("CODES", core.load_code)}

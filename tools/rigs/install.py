@@ -1,11 +1,12 @@
-"""Installs the rigs under .rigs, from ready-made packages, and finds them there. Needs only the standard library."""
+"""Installs the rigs under .rigs, from ready-made packages, and finds them there."""
 
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from tools.environment import ROOT
+
 RIGS = ROOT / ".rigs"
 WASM_PACKAGE = "@micropython/micropython-webassembly-pyscript"
 _CONDA_PACKAGES = {
@@ -28,10 +29,6 @@ def wasm_module() -> Path:
     return _found(RIGS / "node_modules" / WASM_PACKAGE / "micropython.mjs")
 
 
-def device_stubs() -> Path:
-    return _found(RIGS / "stubs")
-
-
 def _once(name: str, *command: str | Path) -> None:
     receipt, text = RIGS / f"{name}.installed", " ".join(map(str, command))
     if not receipt.exists() or receipt.read_text() != text:
@@ -50,3 +47,7 @@ def install() -> None:
     _once("wasm", *npm, "install", "--silent", "--no-save", "--prefix", RIGS, f"{WASM_PACKAGE}@1.27.0")
     pip = (sys.executable, "-m", "pip", "install", "-q", "--upgrade")
     _once("stubs", *pip, "--target", RIGS / "stubs", "micropython-rp2-stubs==1.29.0.*")
+
+
+if __name__ == "__main__":
+    install()

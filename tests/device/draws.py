@@ -1,0 +1,59 @@
+"""Random models, and the rows that are hardest on them."""
+
+import numpy as np
+
+from tools.random_programs import CURVES, random_model
+
+# Below, at and above a tile, a group, and each kernel's unrolled block.
+SMALL = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 16, 17]
+LARGE = [125, 126, 127, 128, 129, 130, 132, 255, 256, 257, 640]
+
+
+def draw_model(seed, small=False):
+    random = np.random.default_rng(seed)
+    depth = int(random.integers(1, 4))
+    widths = random.choice(SMALL, depth + 1)
+    if seed % 3 == 0 and not small:
+        widths[random.integers(depth + 1)] = LARGE[seed // 3 % len(LARGE)]
+    activations = [*random.choice(CURVES, depth - 1).tolist(), [None, "softmax", *CURVES][seed % 5]]
+    bits, counts = random.choice([8, 16], depth).tolist(), tuple((random.random(2) < 0.3).tolist())
+    return random_model(random, widths.tolist(), bits, activations, counts, finish=random.random() < 0.3)
+
+
+def hard_rows(model, seed):
+    random, inputs = np.random.default_rng(seed), model.program.inputs
+    count, width = len(inputs.low), inputs.high - inputs.low
+    inside = inputs.low + width * random.random((6, count))
+    # The corners, of the codes and of the ranges, that push the first neuron's sum furthest.
+    signs = model.program.layers[0].dense.weights[0] > 0
+    corners = [np.where(s, inputs.high + k * width, inputs.low - k * width) for s in (signs, ~signs) for k in (0, 1)]
+    if inputs.counts:
+        specials = [0, -1, 2**31 - 1, -(2**31), 2**30, -(2**30) - 1]
+        edges = [inputs.low - 1, inputs.high + 1]
+        rows = np.clip(np.rint([*inside, *corners]), -(2**31), 2**31 - 1)
+    else:
+        specials = [0.0, -0.0, 1e-45, -1e-45, 1.1e-38, 3.4028235e38, -3.4028235e38, np.inf, -np.inf, np.nan]
+        ends = ((inputs.low, -np.inf), (inputs.high, np.inf))
+        edges = [np.nextafter(end.astype(np.float32), np.float32(way)) for end, way in ends]
+        step = 2.0**inputs.exponent
+        ties = (np.floor(inside[0] / step) + 0.5) * step
+        rows = np.array([*inside, *corners, ties, np.nextafter(ties.astype(np.float32), np.float32(0))])
+    altered = np.repeat(inside[:1].round() if inputs.counts else inside[:1], len(specials) + 2, axis=0)
+    column = random.integers(count)
+    altered[:, column] = [*specials, *(edge[column] for edge in edges)]
+    rows = model.read_inputs(np.vstack([rows, altered]))
+    noise = random.integers(0, 2**32, (2, count), np.uint32).view(rows.dtype)
+    return np.vstack([rows, noise, rows[:1]])
+
+
+def answers_of(net, rows):
+    answers = []
+    for row in rows:
+        net.input[:] = row
+        answers.append((net.run(), bytes(net.output).hex()))
+    return answers
+
+
+def simulated(model, rows):
+    outputs, status = model.program.run(rows)
+    return [(int(flags), row.tobytes().hex()) for flags, row in zip(status, outputs, strict=True)]

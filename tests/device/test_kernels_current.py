@@ -1,0 +1,23 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import mpy_cross
+import pytest
+
+from tools.generate_kernels import PACKAGE, generated
+
+
+def test_checked_in_kernels_are_current():
+    stale = [path.name for path, text in generated().items() if path.read_text() != text]
+    assert not stale, "run python -m tools.generate_kernels"
+
+
+@pytest.mark.parametrize("release", ["archive/v1.19", "archive/v1.23.0", "."])
+def test_viper_compiles_for_the_esp32(release, tmp_path):
+    # Old compilers only print that a branch is out of range, and go on to emit wrong code.
+    compiler = Path(shutil.copy(next((Path(mpy_cross.__file__).parent / release).glob("mpy-cross*")), tmp_path))
+    compiler.chmod(0o755)
+    command = [compiler, "-march=xtensawin", PACKAGE / "viper.py", "-o", tmp_path / "viper.mpy"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from qff import QffError
+from qff.format.contents import Contents
+from qff.format.reader import decode
+from qff.format.writer import encode
+from qff.overflow import OverflowRisk
+from qff.program import IntegerLayer, Program, Scale
+from qff.proof import Proof
+from qff.stages import Dense, Inputs, Outputs, Rescale
+from tests.device.draws import draw_model
+from uqff import load
+
+
+def one_neuron(weights, bits=8, first_shift=0, multiplier=1, bias=0, last_shift=0, proof=None, name="y"):
+    count = len(weights)
+    zeros = np.zeros(count, np.int64)
+    inputs = Inputs(True, zeros - 32768.0, zeros + 32767.0, zeros, zeros, zeros)
+    rescale = Rescale(*np.array([[first_shift], [multiplier], [bias], [last_shift]]))
+    scale = Scale(np.ones(1), np.zeros(1))
+    layer = IntegerLayer(Dense(np.array([weights]), bits, rescale), None, "linear", scale, scale)
+    names = tuple(f"x{i}" for i in range(count))
+    return encode(Contents(Program(inputs, (layer,), None, Outputs(None)), names, (name,), proof=proof))
+
+
+def test_reading_and_writing_again_changes_nothing():
+    for seed in range(40):
+        data = draw_model(seed).data
+        assert encode(decode(data)) == data
+
+
+def test_tiles_lie_in_the_documented_order():
+    data = one_neuron([3, -5], bits=16)
+    assert data[104:112] == bytes([128 + 3, 0, 128 - 5, 0, 128, 0, 128, 0])
+
+
+@pytest.mark.parametrize(
+    ("count", "shifts", "expected"), [(3, (0, 0), 4), (-3, (1, 0), -1), (-2, (0, 1), -1), (2, (0, 1), 1)]
+)
+def test_shifts_round_down(count, shifts, expected):
+    data = one_neuron([1], first_shift=shifts[0], bias=1, last_shift=shifts[1])
+    assert load(data).predict([count]) == [expected]
+
+
+def test_the_largest_sum_that_fits_is_exact_and_the_next_is_refused():
+    assert load(one_neuron([-128] * 255)).predict([-32768] * 255) == [255 << 22]
+    for weights, options in [([-128] * 256, {}), ([127], {"multiplier": 300}), ([1], {"bias": 2**30 - 32767})]:
+        with pytest.raises(OverflowRisk, match="layer 1"):
+            one_neuron(weights, **options)
+    with pytest.raises(OverflowRisk):
+        one_neuron([-128] * 256, bits=16)  # The whole sum fits; that of the low bytes does not.
+
+
+def test_a_stored_bound_is_never_below_the_proven_one():
+    for bound in (0.1, 0.7, 1e-50):
+        stored = decode(one_neuron([1], proof=Proof((bound,), (0.0,), (False,), True, None))).proof.bound[0]
+        assert bound <= stored <= bound * (1 + 2e-7) + 2e-45
+
+
+def test_a_name_cannot_break_out_of_its_line():
+    with pytest.raises(QffError, match="printable"):
+        one_neuron([1], name="a\nb")
