@@ -1,0 +1,167 @@
+"""deploy and verify, through the real mpremote, against the Unix port on a pseudo-terminal."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import qff
+from qff.board import connection, deploy
+from tests.commands import fails, succeeds
+from tools.environment import ROOT
+from tools.rigs.install import program
+from tools.rigs.serial_board import SerialBoard
+
+THRUST = ROOT / "examples" / "thrust" / "model.json"
+OWN_FILES = {"main.py": b"print('mine')", "logs/flight.csv": b"1,2\n"}
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("host")
+    (folder / "newer").mkdir()
+    qff.quantize(THRUST).save(folder / "thrust.qff")
+    qff.quantize(THRUST, output_scale=10).save(folder / "newer" / "thrust.qff")
+    qff.quantize(THRUST, input_counts=0.01, output_counts=0.001).save(folder / "it's counts.qff")
+    return folder
+
+
+@pytest.fixture
+def flash(tmp_path):
+    for name, data in OWN_FILES.items():
+        (tmp_path / "flash" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "flash" / name).write_bytes(data)
+    return tmp_path / "flash"
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def thrust_after_restart(folder):
+    script = "import uqff; print(uqff.load('thrust.qff').predict([0.8, 10000])[0])"
+    environment = {"MICROPYPATH": ".frozen:lib"}
+    result = subprocess.run([program("micropython"), "-c", script], cwd=folder, env=environment, capture_output=True)
+    return round(float(result.stdout), 1)
+
+
+def on(flash, check, *arguments, **board_options):
+    with SerialBoard(flash, **board_options) as board:
+        return check(*arguments, "--port", board.port)
+
+
+def update_library(monkeypatch, name="layout.py", addition=b"# A later release.\n"):
+    files = deploy.library()
+    monkeypatch.setattr(deploy, "library", lambda: files | {name: files[name] + addition})
+
+
+def with_free_blocks(count):
+    return f"""
+import os, sys
+class fake:
+    statvfs = lambda _: (512, 512, 999, {count}, {count})
+for name in dir(os):
+    if not hasattr(fake, name): setattr(fake, name, getattr(os, name))
+sys.modules['os'] = fake"""
+
+
+def test_deploy_then_verify(models, flash):
+    with SerialBoard(flash) as board:
+        for name in ("thrust.qff", "it's counts.qff"):
+            assert "viper back end" in succeeds("deploy", models / name, "--port", board.port)
+            printed = succeeds("verify", models / name, "--port", board.port, "--rate", 1)
+            assert "rows match the host bit for bit" in printed
+            assert "Back end: viper" in printed
+            assert "0 by the runs" in printed
+        assert "slowest inference took" in fails("verify", models / name, "--port", board.port, "--rate", 1e9)
+    library = {f"uqff/{name}": source for name, source in deploy.library().items()}
+    assert contents(flash) == OWN_FILES | library | {path.name: path.read_bytes() for path in models.glob("*.qff")}
+
+
+def test_verify_notices_another_model_and_a_wrong_bit(models, flash):
+    assert "run qff deploy first" in on(flash, fails, "verify", models / "thrust.qff")
+    on(flash, succeeds, "deploy", models / "thrust.qff")
+    assert "run qff deploy first" in on(flash, fails, "verify", models / "newer" / "thrust.qff")
+    kernel = flash / "uqff" / "viper.py"
+    kernel.write_text(kernel.read_text().replace("^ 0x7FFF\n", "^ 0x7F00\n"))  # The self-test does not saturate.
+    assert "differs: the board's viper back end answered" in on(flash, fails, "verify", models / "thrust.qff")
+
+
+def test_an_update_keeps_files_of_the_user_inside_uqff(models, flash, monkeypatch):
+    on(flash, succeeds, "deploy", models / "thrust.qff")
+    (flash / "uqff" / "notes.txt").write_text("mine")
+    update_library(monkeypatch)
+    on(flash, succeeds, "deploy", models / "newer" / "thrust.qff")
+    assert (flash / "uqff" / "notes.txt").read_text() == "mine"
+    assert (flash / "uqff" / "layout.py").read_text().endswith("A later release.\n")
+    assert thrust_after_restart(flash) == 17.7
+
+
+def test_an_update_that_breaks_any_model_on_the_board_changes_nothing(models, flash, monkeypatch):
+    on(flash, succeeds, "deploy", models / "it's counts.qff")
+    (flash / "it's counts.qff").rename(flash / "logs" / "counts.qff")
+    before = contents(flash)
+    update_library(monkeypatch, addition=b"COUNTS_OUT = FLOATS_OUT\n")
+    assert "logs/counts.qff, which is already on the board" in on(flash, fails, "deploy", models / "thrust.qff")
+    assert contents(flash) == before
+
+
+def test_a_pulled_cable_leaves_a_working_set(models, flash, tmp_path, monkeypatch):
+    on(flash, succeeds, "deploy", models / "thrust.qff")
+    update_library(monkeypatch)
+    for sent in (300, 6000, 30000, 90000):
+        cut = shutil.copytree(flash, tmp_path / f"cut{sent}")
+        assert "check the cable" in on(cut, fails, "deploy", models / "newer" / "thrust.qff", power_for=sent)
+        assert thrust_after_restart(cut) == 1.8
+    on(cut, succeeds, "deploy", models / "newer" / "thrust.qff")
+    assert (thrust_after_restart(cut), contents(cut).keys()) == (17.7, contents(flash).keys())
+
+
+@pytest.mark.parametrize(("renames", "thrust"), [(0, 1.8), (1, 1.8), (2, 17.7), (3, 17.7)])
+def test_power_lost_during_the_swap_leaves_a_working_set(renames, thrust, models, flash, tmp_path, monkeypatch):
+    on(flash, succeeds, "deploy", models / "thrust.qff")
+    names = contents(flash).keys()
+    update_library(monkeypatch)
+    dying = f"""
+real, left = os.rename, [{renames}]
+def rename(source, target):
+    if not left[0]: os.system('kill -9 $PPID')
+    left[0] -= 1
+    real(source, target)
+fake.rename = rename"""
+    on(flash, fails, "deploy", models / "newer" / "thrust.qff", setup=with_free_blocks(9999) + dying)
+    assert thrust_after_restart(shutil.copytree(flash, tmp_path / "restarted")) == thrust
+    on(flash, succeeds, "deploy", models / "thrust.qff")
+    assert (thrust_after_restart(flash), contents(flash).keys()) == (1.8, names)
+
+
+def test_short_flash_gets_a_lean_library_or_a_refusal(models, flash):
+    assert "10,240 bytes of flash free" in on(flash, fails, "deploy", models / "thrust.qff", setup=with_free_blocks(20))
+    assert contents(flash) == OWN_FILES
+    assert "Flash is short" in on(flash, succeeds, "deploy", models / "thrust.qff", setup=with_free_blocks(150))
+    assert not (flash / "uqff" / "thumb.py").exists()
+    assert thrust_after_restart(flash) == 1.8
+
+
+def test_no_board_or_several(models, monkeypatch, tmp_path):
+    monkeypatch.setattr(connection, "comports", list)
+    assert "no board found" in fails("deploy", models / "thrust.qff")
+    ports = [SimpleNamespace(device=f"COM{number}", vid=1, description="Pico") for number in (3, 4)]
+    monkeypatch.setattr(connection, "comports", lambda: ports)
+    assert "--port COM3  (Pico)\n  --port COM4" in fails("verify", models / "thrust.qff")
+    assert "cannot open" in fails("deploy", models / "thrust.qff", "--port", tmp_path / "absent")
+
+
+def test_mip_installs_the_whole_package(models, flash):
+    manifest = ROOT / "device" / "package.json"
+    assert {target for target, _ in json.loads(manifest.read_text())["urls"]} == {f"uqff/{n}" for n in deploy.library()}
+    with SerialBoard(flash) as board:
+        mpremote = [sys.executable, "-m", "mpremote", "connect", board.port, "resume"]
+        install = [*mpremote, "mip", "--target", "lib", "install", os.fspath(manifest)]
+        subprocess.run(install, check=True, capture_output=True, timeout=120)
+    shutil.copy(models / "thrust.qff", flash)
+    assert thrust_after_restart(flash) == 1.8
