@@ -1,16 +1,18 @@
 """A quantized model, as Python programs use it."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from qff.arrays import Floats
 from qff.atomic import replacing
 from qff.errors import QffError
 from qff.format.reader import decode
 from qff.program import Answers
+from qff.rows import read_rows
 
 MAX_FILE_BYTES = 256 << 20
 
@@ -36,21 +38,19 @@ class Model:
         # float32 by its shortest decimal, so that a range typed as 0.1 reads back as 0.1.
         return np.sort(counts.physical(ends) if counts else ends.astype(np.float32).astype(str).astype(float), 0).T
 
-    def run(self, rows: Any) -> Answers:
+    def run(self, rows: Any, columns: Sequence[str | int] | None = None) -> Answers:
         """The board's outputs and status for one row, a batch, or a CSV or .npy file. Counts go in as counts."""
-        from qff.rows import read_rows
-
-        single = not isinstance(rows, str | os.PathLike) and np.ndim(rows) == 1 and len(rows) == len(self.input_names)
-        values = read_rows(np.array([rows]) if single else rows, len(self.input_names), self.column_names, finite=False)
-        answers = self.program.run(self.board_inputs(values.values))
+        answers = self.program.run(self.read_inputs(rows, columns))
+        single = len(answers.status) == 1 and np.ndim(rows) == 1
         return Answers(answers.outputs[0], answers.status[0]) if single else answers
 
-    def predict(self, rows: ArrayLike) -> NDArray[Any]:
+    def predict(self, rows: Any) -> NDArray[Any]:
         """The outputs of ``run``, whatever their status."""
         return self.run(rows).outputs
 
-    def board_inputs(self, values: Floats) -> NDArray[Any]:
+    def read_inputs(self, rows: Any, columns: Sequence[str | int] | None = None) -> NDArray[Any]:
         """Rows as ``net.input`` would hold them."""
+        values = read_rows(rows, len(self.input_names), self.column_names, columns, finite=False).values
         if not self.program.inputs.counts:
             with np.errstate(over="ignore"):
                 return values.astype(np.float32)

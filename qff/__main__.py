@@ -1,0 +1,3 @@
+from qff.cli import main
+
+main(prog_name="qff")

@@ -1,0 +1,166 @@
+"""The command line parses and prints; the library does the work. Commands import it late, so that --help is quick."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qff.cli import options
+from qff.cli.options import FILE, by_name
+from qff.errors import QffError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except QffError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="qff")
+def main() -> None:
+    """Fixed-point neural networks for MicroPython boards: quantize, then deploy, then verify."""
+
+
+@main.command()
+@click.argument("model", type=FILE)
+@click.option("-o", "target", type=FILE, required=True, metavar="OUT.qff", help="The file to write.")
+@click.option("--calibration", type=FILE, metavar="ROWS", help="Typical inputs, as CSV or .npy, in physical units.")
+@options.columns
+@by_name("--range", "ranges", "[NAME=]LO:HI", (2,), "An input's range; without a name, that of all that have none.")
+@click.option("--bits", type=click.Choice(["auto", "8", "16"]), default="auto", help="Width of the weights.")
+@click.option("--max-error", type=float, metavar="E", help="Largest measured error. [default: 1% of the spread]")
+@click.option("--max-proven-error", type=float, metavar="E", help="Widen layers until this bound is proven.")
+@click.option(
+    "--proof-effort", type=float, default=1.0, metavar="X", help="Work for the proof; 0 skips it. [default: 1]"
+)
+@by_name("--input-counts", "input_counts", "[NAME=]GAIN[:OFFSET]", (1, 2), "Take integers: GAIN * count + OFFSET.")
+@by_name("--output-counts", "output_counts", "[NAME=]GAIN[:OFFSET]", (1, 2), "Answer in integers, likewise.")
+@options.import_options
+def quantize(model: Path, target: Path, calibration: Path | None, bits: str, **settings: Any) -> None:
+    """Turn a float model into a .qff file, and prove its error."""
+    from qff import pipeline
+    from qff.cli.progress import progress_bar
+    from qff.summary import summarize
+    from qff.wording import as_text
+
+    options.keep_sources(target, model, calibration)
+    width: Any = bits if bits == "auto" else int(bits)
+    with progress_bar("Quantizing and proving") as progress:
+        quantized = pipeline.quantize(model, calibration, bits=width, progress=progress, **settings)
+    quantized.save(target)
+    click.echo(f"{as_text(summarize(quantized))}\n\nWrote {target}.")
+
+
+@main.command()
+@click.argument("model", type=FILE)
+@click.argument("rows", type=FILE)
+@click.option("-o", "target", type=FILE, metavar="RESULT.csv", help="The file to write. [default: standard output]")
+@options.columns
+def run(model: Path, rows: Path, target: Path | None, columns: list[str] | None) -> None:
+    """Compute what the board will answer, bit for bit."""
+    from qff.atomic import replacing
+    from qff.model import load
+    from qff.results import write_csv
+
+    options.keep_sources(target, model, rows)
+    quantized = load(model)
+    answers = quantized.run(rows, columns)
+    if target:
+        with replacing(target) as file:
+            write_csv(file, quantized.output_names, answers)
+    else:
+        write_csv(sys.stdout.buffer, quantized.output_names, answers)
+    if flagged := (answers.status != 0).sum():
+        click.echo(f"{flagged:,} of {len(answers.status):,} rows have a status other than 0.", err=True)
+
+
+@main.command()
+@click.argument("model", type=FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def inspect(model: Path, as_json: bool) -> None:
+    """Show a model's ranges, layers, error, size and speed."""
+    import json
+
+    from qff.model import load
+    from qff.summary import summarize
+    from qff.wording import as_text
+
+    summary = summarize(load(model))
+    click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))
+
+
+@main.command()
+@click.argument("model", type=FILE)
+@click.option("--against", type=FILE, required=True, metavar="FLOAT_MODEL", help="The model that was quantized.")
+@click.option("--rows", type=FILE, required=True, metavar="ROWS", help="Inputs, as CSV or .npy, in physical units.")
+@click.option("-o", "target", type=FILE, required=True, metavar="REPORT.html", help="The file to write.")
+@options.columns
+@options.import_options
+def report(model: Path, against: Path, rows: Path, target: Path, columns: list[str] | None, **settings: Any) -> None:
+    """Write one page that compares a model with its float original."""
+    from qff.atomic import replacing
+    from qff.importers import ImportOptions, load_network
+    from qff.model import load
+    from qff.report.drift import measure_drift
+    from qff.report.page import render
+    from qff.rows import read_rows
+
+    options.keep_sources(target, model, against, rows)
+    quantized = load(model)
+    values = read_rows(rows, len(quantized.input_names), quantized.column_names, columns).values
+    network = load_network(against, ImportOptions(**settings), lambda *_: values)
+    page = render(quantized, measure_drift(quantized, network, values), model.name, against.name)
+    with replacing(target) as file:
+        file.write(page.encode())
+    click.echo(f"Wrote {target}.")
+
+
+@main.command()
+@click.argument("model", type=FILE)
+@options.port
+def deploy(model: Path, port: str | None) -> None:
+    """Copy uqff and a model to a board, and load it there."""
+    from qff.board.connection import connect
+    from qff.board.deploy import deploy_model
+    from qff.cli.progress import progress_bar
+    from qff.model import load
+
+    quantized = load(model)
+    with connect(port) as board, progress_bar("Copying") as progress:
+        deployed = deploy_model(board, quantized, model.name, progress)
+    if deployed.lean:
+        click.echo("Flash is short, so uqff is there without comments or spare back ends.")
+    click.echo(f"{model.name} is on the board, and passed its self-test on the {deployed.backend} back end.")
+    click.echo(f"There: import uqff; net = uqff.load({model.name!r})")
+
+
+@main.command()
+@click.argument("model", type=FILE)
+@options.port
+@click.option("--rows", type=FILE, metavar="ROWS", help="Rows as for `qff run`. [default: drawn from the ranges]")
+@options.columns
+@click.option("--rate", type=click.FloatRange(0, min_open=True), metavar="HZ", help="Fail if too slow for this rate.")
+def verify(model: Path, port: str | None, rows: Path | None, columns: list[str] | None, rate: float | None) -> None:
+    """Run a deployed model on the board, and compare every bit."""
+    from qff.board.connection import connect
+    from qff.board.verify import probing_rows, verify_model
+    from qff.cli.progress import progress_bar
+    from qff.model import load
+
+    quantized = load(model)
+    inputs = quantized.read_inputs(rows, columns) if rows else probing_rows(quantized)
+    with connect(port) as board, progress_bar("Running") as progress:
+        result = verify_model(board, quantized, model.name, inputs, progress)
+    click.echo(
+        f"All {len(inputs):,} rows match the host bit for bit.\n"
+        f"Back end: {result.backend}\n"
+        f"Slowest inference: {result.slowest_us:,} us\n"
+        f"Heap used: {result.heap_bytes:,} bytes by uqff and the model, {result.allocated_bytes:,} by the runs"
+    )
+    if rate:
+        result.require_rate(rate)
+        click.echo(f"That is {result.slowest_us * rate / 1e6:.1%} of a period at {rate:g} Hz.")

@@ -1,0 +1,72 @@
+"""The main job: import, quantize, prove, encode."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from qff import per_value
+from qff.errors import QffError
+from qff.format.contents import Contents
+from qff.format.writer import encode
+from qff.importers import ImportOptions, load_network
+from qff.model import Model
+from qff.proof import prove, tighten
+from qff.quantizer import Quantizer
+from qff.rows import read_rows
+
+
+def quantize(
+    model: Any,
+    calibration: Any = None,
+    *,
+    ranges: Any = None,
+    columns: Sequence[str | int] | None = None,
+    bits: Literal[8, 16, "auto"] = "auto",
+    max_error: float | None = None,
+    max_proven_error: float | None = None,
+    proof_effort: float = 1.0,
+    input_counts: Any = None,
+    output_counts: Any = None,
+    progress: Callable[[float], None] | None = None,
+    **import_options: Any,
+) -> Model:
+    """Quantize a model file, or a live scikit-learn, PyTorch or Keras model, as ``qff quantize`` does.
+
+    ``calibration`` is a path, an array or a DataFrame. ``ranges`` is one ``(low, high)``, a list of them, or a dict by
+    name; the counts take ``(gain, offset)`` likewise. ``import_options`` are the fields of ``ImportOptions``.
+    """
+    if not 0 <= proof_effort < math.inf:
+        raise QffError(f"--proof-effort must be 0 or more, not {proof_effort}")
+    if max_proven_error is not None and not (max_proven_error > 0 and proof_effort):
+        raise QffError("--max-proven-error and --proof-effort must both be above 0")
+    if columns and calibration is None:
+        raise QffError("--columns picks from the calibration rows, and there are none")
+
+    def sample(names: Sequence[str] | None, count: int) -> Any:
+        return read_rows(calibration, count, names, columns).values
+
+    network = load_network(model, ImportOptions(**import_options), None if calibration is None else sample)
+    names, rows = network.input_names, None
+    if calibration is not None:
+        names, rows = read_rows(calibration, network.inputs, names, columns)
+    input_names = names or tuple(f"x{i}" for i in range(network.inputs))
+    output_names = network.output_names or tuple(f"y{i}" for i in range(network.outputs))
+    network = replace(network, input_names=input_names, output_names=output_names)
+
+    quantizer = Quantizer(
+        network,
+        rows,
+        per_value.input_ranges(ranges, input_names, network.input_ranges),
+        per_value.counts("--input-counts", input_counts, input_names),
+        per_value.counts("--output-counts", output_counts, output_names),
+    )
+    fit, proof = quantizer.fit(bits, max_error), None
+    if max_proven_error is not None:
+        fit, proof = tighten(quantizer, network, fit, max_proven_error, proof_effort, rows, progress, bits == "auto")
+    elif proof_effort:
+        proof = prove(network, fit.program, proof_effort, rows, progress)
+    measured = tuple(fit.measured_error.tolist())
+    return Model(
+        encode(Contents(fit.program, input_names, output_names, bool(names), network.decision, measured, proof))
+    )

@@ -1,0 +1,63 @@
+"""The facts about a model that ``inspect``, ``quantize`` and ``report`` show."""
+
+from dataclasses import asdict
+from typing import Any
+
+from qff import cost
+from qff.model import Model
+from qff.units import Counts
+from uqff.layout import VERSION, Layout
+
+
+def _counts(counts: Counts | None, index: int) -> dict[str, float] | None:
+    return {"gain": float(counts.gain[index]), "offset": float(counts.offset[index])} if counts else None
+
+
+def _speed(file: Layout, core: cost.Core) -> dict[str, Any]:
+    cycles = cost.cycles(file, core)
+    return {
+        "board": core.board,
+        "backend": core.backend,
+        "megahertz": core.megahertz,
+        "cycles": cycles,
+        "microseconds": round(cycles / core.megahertz, 1),
+        "hertz": int(core.megahertz * 1e6 / cycles),
+    }
+
+
+def summarize(model: Model) -> dict[str, Any]:
+    program, proof, file = model.program, model.proof, Layout(memoryview(model.data))
+    return {
+        "format": VERSION,
+        "inputs": [
+            {"name": name, "range": ends, "counts": _counts(program.input_counts, i)}
+            for i, (name, ends) in enumerate(zip(model.input_names, model.input_ranges.tolist(), strict=True))
+        ],
+        "outputs": [
+            {
+                "name": name,
+                "proven_error": proof.bound[i] if proof else None,
+                "proof_is_loose": proof.loose[i] if proof else None,
+                "largest_error_found": proof.found[i] if proof else None,
+                "measured_error": model.measured_error[i] if model.measured_error else None,
+                "counts": _counts(program.output_counts, i),
+            }
+            for i, name in enumerate(model.output_names)
+        ],
+        "layers": [
+            {
+                "inputs": layer.dense.weights.shape[1],
+                "outputs": layer.dense.weights.shape[0],
+                "activation": layer.activation_name,
+                "bits": layer.dense.bits,
+            }
+            for layer in program.layers
+        ],
+        "decision": asdict(model.decision) if model.decision else None,
+        "proven_margin": proof.margin if proof else None,
+        "proven_never_to_clip": bool(proof and proof.never_clips),
+        "flash_bytes": len(model.data),
+        "ram_bytes": len(model.data) + cost.working_bytes(file),
+        "ram_bytes_from_romfs": cost.working_bytes(file),
+        "speed": [_speed(file, core) for core in cost.CORES],
+    }

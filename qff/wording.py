@@ -1,0 +1,95 @@
+"""How a summary is put into words, for the terminal and for the report."""
+
+from decimal import ROUND_CEILING, Context
+from typing import Any
+
+Table = list[list[str]]  # The first row is the header.
+
+
+def at_most(bound: float) -> str:
+    """Rounded up, so that what is printed is proven too."""
+    return f"{float(Context(prec=3, rounding=ROUND_CEILING).create_decimal(bound)):.3g}"
+
+
+def _sampled(error: float | None) -> str:
+    return "-" if error is None else f"{error:.3g}"
+
+
+def _proven(output: dict[str, Any]) -> str:
+    if output["proven_error"] is None:
+        return "not proven"
+    return at_most(output["proven_error"]) + (" (too loose to mean much)" if output["proof_is_loose"] else "")
+
+
+def with_columns(table: Table, columns: dict[str, list[str]]) -> Table:
+    added = zip(*([title, *cells] for title, cells in columns.items()), strict=True)
+    return [[*row, *cells] for row, cells in zip(table, added, strict=True)]
+
+
+def _with_counts(table: Table, values: list[dict[str, Any]]) -> Table:
+    if not values[0]["counts"]:
+        return table
+    cells = ["{gain:.10g} * count {offset:+.10g}".format(**value["counts"]) for value in values]
+    return with_columns(table, {"from counts": cells})
+
+
+def inputs_table(summary: dict[str, Any]) -> Table:
+    rows = [[item["name"], *(f"{end:.10g}" for end in item["range"])] for item in summary["inputs"]]
+    return _with_counts([["input", "from", "to"], *rows], summary["inputs"])
+
+
+def outputs_table(summary: dict[str, Any]) -> Table:
+    rows = [
+        [item["name"], _sampled(item["measured_error"]), _sampled(item["largest_error_found"]), _proven(item)]
+        for item in summary["outputs"]
+    ]
+    return _with_counts([["output", "measured error", "largest found", "proven error"], *rows], summary["outputs"])
+
+
+def layers_table(summary: dict[str, Any]) -> Table:
+    rows = [[str(number), *map(str, layer.values())] for number, layer in enumerate(summary["layers"], 1)]
+    return [["layer", "inputs", "outputs", "activation", "weight bits"], *rows]
+
+
+def speed_table(summary: dict[str, Any]) -> Table:
+    cells = ("{board} at {megahertz} MHz", "{backend}", "{cycles:,}", "{microseconds:,.0f} us", "{hertz:,} Hz")
+    rows = [[cell.format(**speed) for cell in cells] for speed in summary["speed"]]
+    return [["estimate for", "back end", "cycles", "one run", "loop rate at most"], *rows]
+
+
+def trust_notes(summary: dict[str, Any]) -> list[str]:
+    notes = [
+        "Measured error is the largest on rows that the fit did not use, and the largest found comes from a search of "
+        "the ranges: neither is proven. A proven error holds for every answer with status 0.",
+        "Proven: nothing inside the ranges clips."
+        if summary["proven_never_to_clip"]
+        else "Not proven that nothing inside the ranges clips; an answer that does is flagged.",
+    ]
+    if decision := summary["decision"]:
+        threshold, margin = decision["rule"] == "threshold", summary["proven_margin"]
+        rule = f"the second above {decision['threshold']:g}" if threshold else f"the {decision['rule']} score wins"
+        lead = "the score is further from the threshold than" if threshold else "the best score leads by more than"
+        notes.append(f"Classes ({rule}): {', '.join(decision['classes'])}.")
+        notes.append(
+            "No margin is proven for the choice of class."
+            if margin is None
+            else f"Proven: the float network chooses the same class whenever {lead} {at_most(margin)}."
+        )
+    return notes
+
+
+def size_note(summary: dict[str, Any]) -> str:
+    return (
+        "Flash: {flash_bytes:,} bytes. RAM: about {ram_bytes:,} bytes, or {ram_bytes_from_romfs:,} from ROMFS, "
+        "and up to 16 KB for uqff itself."
+    ).format(**summary)
+
+
+def _aligned(table: Table) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    tables = [_aligned(table(summary)) for table in (inputs_table, layers_table, outputs_table)]
+    return "\n\n".join([*tables, "\n".join(trust_notes(summary)), _aligned(speed_table(summary)), size_note(summary)])
