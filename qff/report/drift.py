@@ -1,0 +1,81 @@
+"""Measures a model against its float original, layer by layer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qff.arrays import Floats, Ints
+from qff.errors import QffError
+from qff.model import Model
+from qff.network import Decision, Network
+from qff.program import IntegerLayer, LayerIntegers
+from qff.stages import Curve
+
+_LAYER_ROWS = 5000  # Layer by layer, an even sample of the rows is enough.
+
+
+class LayerDrift(NamedTuple):
+    before: float  # RMS difference, as a share of the float values' standard deviation.
+    after: float
+    codes_used: float | None  # The share of its codes that the fullest neuron spans.
+
+
+class Drift(NamedTuple):
+    inputs: Floats  # Physical, as the board was given them.
+    integer: Floats
+    reference: Floats
+    status: Ints
+    layers: list[LayerDrift]
+    labels: tuple[Ints, Ints] | None  # The float network's, and the board's.
+
+
+def labels_of(decision: Decision, outputs: Floats) -> Ints:
+    if decision.rule == "threshold":
+        return (outputs[:, 0] > decision.threshold).astype(np.int64)
+    return outputs.argmax(axis=1) if decision.rule == "highest" else outputs.argmin(axis=1)
+
+
+def _share(integer: Floats, reference: Floats) -> float:
+    spread = np.sqrt(reference.var(axis=0).mean()) or np.abs(reference).max() or 1.0
+    return float(np.sqrt(np.mean((integer - reference) ** 2)) / spread)
+
+
+def _layer_drift(layer: IntegerLayer, integers: LayerIntegers, before: Floats, after: Floats) -> LayerDrift:
+    ours, levels, used = layer.before.real(integers.before), integers.after, None
+    if isinstance(layer.activation, Curve):
+        levels = levels + layer.activation.centre
+        used = float(np.ptp(levels, axis=0).max() / layer.activation.top)
+    elif layer.activation:  # A softmax ignores what all logits share, and the quantizer may drop it.
+        ours, before = (logits - logits.mean(axis=1, keepdims=True) for logits in (ours, before))
+    return LayerDrift(_share(ours, before), _share(layer.after.real(levels), after), used)
+
+
+def measure_drift(model: Model, network: Network, rows: Floats) -> Drift:
+    program = model.program
+    ours, theirs = (
+        [(*layer.dense.weights.shape, layer.activation_name) for layer in program.layers],
+        [(*layer.weights.shape, layer.activation.name) for layer in network.layers],
+    )
+    if ours != theirs:
+        shapes = (", ".join(f"{columns} to {count} {name}" for count, columns, name in net) for net in (theirs, ours))
+        raise QffError(
+            "the float model has the layers {}, but the .qff file has {}; give the model, and the options, "
+            "that were quantized".format(*shapes)
+        )
+    counts = program.input_counts
+    given = model.read_inputs(np.clip(np.rint(counts.unrounded(rows)), -(2**31), 2**31 - 1) if counts else rows)
+    inputs = counts.physical(given.astype(np.float64)) if counts else given.astype(np.float64)
+    outputs, status = program.run(given)
+    integer = outputs.astype(np.float64)
+    integer = program.output_counts.physical(integer) if program.output_counts else integer
+    reference = network.predict(inputs)
+
+    sample = np.flatnonzero(status == 0)
+    if not len(sample):
+        raise QffError("every row is flagged, so there is nothing to compare; are the rows in the model's units?")
+    sample = sample[:: -(-len(sample) // _LAYER_ROWS)]
+    traces = zip(program.layers, program.trace(given[sample]), network.trace(inputs[sample]), strict=True)
+    layers = [_layer_drift(layer, integers, *floats) for layer, integers, floats in traces]
+    decision = model.decision
+    labels = (labels_of(decision, reference), labels_of(decision, integer)) if decision else None
+    return Drift(inputs, integer, reference, status, layers, labels)

@@ -1,0 +1,102 @@
+"""Fills the report's template."""
+
+import warnings
+from collections import Counter
+
+import jinja2
+import matplotlib
+import numpy as np
+
+from qff import wording
+from qff.arrays import Floats, Ints
+from qff.model import Model
+from qff.report import figures
+from qff.report.drift import Drift
+from qff.summary import summarize
+from uqff import CLIPPED, OUT_OF_RANGE
+
+_CHART_LINES = 32
+_SCATTER_PLOTS = 6
+
+
+def _worst(badness: Floats, most: int) -> Ints:
+    """The indices of the largest, in the model's order."""
+    return np.sort(np.argsort(-badness, kind="stable")[:most])
+
+
+def _picked(names: tuple[str, ...], indices: Ints) -> list[str]:
+    return [names[index] for index in indices]
+
+
+def _changed_labels(model: Model, drift: Drift) -> wording.Table | None:
+    if not (model.decision and drift.labels):
+        return None
+    classes = model.decision.classes
+    changes = Counter(pair for pair in zip(*drift.labels, drift.status != 0, strict=True) if pair[0] != pair[1])
+    rows = [
+        [classes[was], classes[now], "flagged" if flagged else "0", str(count)]
+        for (was, now, flagged), count in changes.most_common()
+    ]
+    return [["float", "integer", "status", "rows"], *rows]
+
+
+def render(model: Model, drift: Drift, title: str, float_name: str) -> str:
+    summary, trusted = summarize(model), drift.status == 0
+    integer, reference = drift.integer[trusted], drift.reference[trusted]
+    rms, largest = np.sqrt(np.mean((integer - reference) ** 2, axis=0)), np.abs(integer - reference).max(axis=0)
+    proven = np.array([output["proven_error"] for output in summary["outputs"]], np.float64)
+    badness = largest / np.maximum(np.ptp(reference, axis=0), 1e-30)
+    low, high = model.input_ranges.T
+    used_from, used_to = (np.array([drift.inputs.min(axis=0), drift.inputs.max(axis=0)]) - low) / np.maximum(
+        high - low, 1e-30
+    )
+
+    layer_names = [f"{number}: {layer['activation']}" for number, layer in enumerate(summary["layers"], 1)]
+    lines, plots = _worst(badness, _CHART_LINES), _worst(badness, _SCATTER_PLOTS)
+    fullest = _worst(np.maximum(-used_from, used_to - 1), _CHART_LINES)
+    with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
+        charts = {
+            "errors": figures.errors(_picked(model.output_names, lines), rms[lines], largest[lines], proven[lines]),
+            "scatter": figures.integer_against_float(
+                _picked(model.output_names, plots), integer[:, plots], reference[:, plots]
+            ),
+            "drift": figures.drift(layer_names, drift.layers),
+            "ranges": figures.range_use(_picked(model.input_names, fullest), used_from[fullest], used_to[fullest]),
+        }
+
+    outputs = wording.with_columns(
+        wording.outputs_table(summary),
+        {"RMS on these rows": [f"{e:.3g}" for e in rms], "largest on these rows": [f"{e:.3g}" for e in largest]},
+    )
+    layers = wording.with_columns(
+        wording.layers_table(summary),
+        {
+            "drift before": [f"{layer.before:.3%}" for layer in drift.layers],
+            "drift after": [f"{layer.after:.3%}" for layer in drift.layers],
+            "codes used": ["-" if layer.codes_used is None else f"{layer.codes_used:.0%}" for layer in drift.layers],
+        },
+    )
+    inputs = wording.with_columns(
+        wording.inputs_table(summary),
+        {"used": [f"{share:.0%}" for share in np.clip(used_to, 0, 1) - np.clip(used_from, 0, 1)]},
+    )
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    return templates.get_template("page.html").render(
+        title=title,
+        float_name=float_name,
+        rows=len(trusted),
+        out_of_range=np.count_nonzero(drift.status & OUT_OF_RANGE),
+        clipped=np.count_nonzero(drift.status & CLIPPED),
+        beyond_proof=_picked(model.output_names, np.flatnonzero(largest > proven)),
+        chart_lines=_CHART_LINES,
+        scatter_plots=_SCATTER_PLOTS,
+        charts=charts,
+        inputs=inputs,
+        layers=layers,
+        outputs=outputs,
+        changed_labels=_changed_labels(model, drift),
+        speed=wording.speed_table(summary),
+        notes=wording.trust_notes(summary),
+        size=wording.size_note(summary),
+    )
