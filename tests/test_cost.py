@@ -1,0 +1,29 @@
+import pytest
+
+from qff import cost
+from qff.board.verify import probing_rows
+from tests.device.conftest import FIRMWARE
+from tools.rigs.emulated import EmulatedCore
+from tools.rigs.interpreters import boot
+from tools.workloads import AWKWARD, STANDARD, quantized, random_network
+from uqff.layout import Layout
+
+CORES = {"m0": cost.RP2040, "m4": cost.STM32F405}
+SHAPES = {name: shape for name, shape in (STANDARD | AWKWARD).items() if name != "ad01"}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize(("bits", "counts"), [(8, False), (16, True)])
+def test_estimates_are_within_a_tenth_of_the_counted_cycles(name, bits, counts, tmp_path):
+    model = quantized(random_network(*SHAPES[name]), bits=bits, counts=counts)
+    file = Layout(memoryview(model.data))
+    for key, core in CORES.items():
+        emulated = EmulatedCore(key, core.backend)
+        net = emulated.load(model.data)
+        net.input[:] = probing_rows(model)[0]
+        assert cost.cycles(file, core) - core.call == pytest.approx(sum(emulated.cycles_by_stage(net.run)), rel=0.1)
+    model.save(tmp_path / "model.qff")
+    for key, firmware in (rig.split("=") for rig in FIRMWARE):
+        board = boot(firmware, key, tmp_path)
+        board.exec("import uqff; net = uqff.load('model.qff')")
+        assert cost.cycles(file, CORES[key]) == pytest.approx(board.count("net.run()")[1], rel=0.1)

@@ -1,0 +1,51 @@
+"""Networks of a given shape with random weights, for timing."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from qff.activations import Activation
+from qff.arrays import Floats
+from qff.format.contents import Contents
+from qff.format.writer import encode
+from qff.model import Model
+from qff.network import Layer, Network, OutputMap
+from qff.quantizer import Quantizer
+from qff.units import Counts
+
+# Widths, the hidden activation and the last one.
+STANDARD = {
+    "fault": ([3, 4, 3], "tanh", "softmax"),
+    "policy": ([18, 64, 64, 4], "tanh", "linear"),
+    "seed": ([10, 100, 100, 5], "relu", "linear"),
+    "digits": ([64, 32, 10], "relu", "softmax"),
+    "ad01": ([640, *[128] * 4, 8, *[128] * 4, 640], "relu", "linear"),
+}
+AWKWARD = {
+    "single": ([1, 1], "linear", "linear"),
+    "odd": ([7, 33, 13, 1], "elu", "tanh"),
+    "deep": ([2, *[4] * 16, 2], "relu", "linear"),
+    "wide_in": ([500, 1], "linear", "linear"),
+    "wide_out": ([1, 500], "linear", "sigmoid"),
+    "classes": ([5, 129, 100], "leaky_relu", "softmax"),
+}
+
+
+def random_network(widths: Sequence[int], hidden: str, last: str) -> Network:
+    random = np.random.default_rng(0)
+    names = [*[hidden] * (len(widths) - 2), last]
+    layers = [
+        Layer(random.normal(0, (2 / columns) ** 0.5, (count, columns)), random.normal(0, 0.1, count), Activation(name))
+        for (columns, count), name in zip(pairwise(widths), names, strict=True)
+    ]
+    return Network(tuple(layers), OutputMap.identity(widths[-1]), input_ranges=((-1.0, 1.0),) * widths[0])
+
+
+def quantized(network: Network, calibration: Floats | None = None, bits: int = 8, counts: bool = False) -> Model:
+    """Without a proof, which changes nothing that the board runs."""
+    sizes = (network.inputs, network.outputs)
+    units = [Counts(np.full(size, 1e-3), np.zeros(size)) if counts else None for size in sizes]
+    program = Quantizer(network, calibration, None, *units).build([bits] * len(network.layers))
+    inputs, outputs = (tuple(f"v{index}" for index in range(size)) for size in sizes)
+    return Model(encode(Contents(program, inputs, outputs)))
