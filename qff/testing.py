@@ -1,6 +1,7 @@
 """A drift check for users' own test suites. It needs no test framework."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -38,43 +39,42 @@ def assert_drift(
         float_model if isinstance(float_model, Network) else load_network(float_model, ImportOptions(**import_options))
     )
     _check_ends(network, model)
-    proven = np.array([np.inf if bound is None else bound for bound in model.proof.bound] if model.proof else np.inf)
-    limits = np.broadcast_to(np.minimum(_allowed(max_error, network.outputs), proven), network.outputs)
-    if max_error is None and np.isinf(limits).any():
-        raise QffError(f"{model.output_names[limits.argmax()]} has no proven bound to check; give max_error")
+    bounds = model.proof.bound if model.proof else (None,) * network.outputs
+    proven = np.array([np.inf if bound is None else bound for bound in bounds])
+    allowed = _allowed(max_error, network.outputs)
+    if max_error is None and None in bounds:
+        raise QffError(f"{model.output_names[bounds.index(None)]} has no proven bound to check; give max_error")
 
-    search = Search(network, model.program)
-    given = None if rows is None else read_rows(rows, network.inputs, model.column_names).values
-    sample = search.uniform(1000) if given is None else search.from_physical(given)
     with np.errstate(all="ignore"):
+        search = Search(network, model.program)
+        given = None if rows is None else read_rows(rows, network.inputs, model.column_names).values
+        sample = search.uniform(1000) if given is None else search.from_physical(given)
         search.errors(sample)
         flagged = search.flagged / len(sample)
         search.explore(budget(network, effort) / 4, sample)
 
-    if (search.found > limits).any():
-        worst = int((search.found > limits).argmax())
-        row = ", ".join(f"{name}={x:.10g}" for name, x in zip(model.input_names, search.worst_rows[worst], strict=True))
-        stale = np.broadcast_to(proven, network.outputs)[worst] < search.found[worst]
-        limit = (
-            f"its proven bound of {proven[worst]:.6g} (was the file made from this model, with these options?)"
-            if stale
-            else f"max_error={limits[worst]:.6g}"
-        )
-        raise AssertionError(
-            f"{model.output_names[worst]} drifts by {search.found[worst]:.6g}, above {limit}, at {row}"
-        )
+    for name, found, row, bound, limit in zip(
+        model.output_names, search.found, search.physical(search.worst_rows), proven, allowed, strict=True
+    ):
+        where = ", ".join(f"{column}={x:.10g}" for column, x in zip(model.input_names, row, strict=True))
+        if found > bound:
+            raise AssertionError(
+                f"{name} drifts by {found:.6g}, above its proven bound of {bound:.6g}, at {where}; "
+                f"was the file made from this model, with these options?"
+            )
+        if found > limit:
+            raise AssertionError(f"{name} drifts by {found:.6g}, above max_error={limit:.6g}, at {where}")
     if flagged > max_flagged:
-        where = "rows drawn from the ranges; give rows= that are like real ones" if given is None else "the rows"
-        raise AssertionError(f"too little was checked: the board flags {flagged:.0%} of {where}")
+        which = "rows drawn from the ranges; give rows= that are like real ones" if given is None else "the rows"
+        raise AssertionError(f"too little was checked: the board flags {flagged:.0%} of {which}")
 
 
 def _allowed(max_error: ArrayLike | None, outputs: int) -> Floats:
-    allowed = np.asarray(np.inf if max_error is None else max_error, float).ravel()
-    if len(allowed) not in (1, outputs) or not (allowed >= 0).all():
-        raise QffError(
-            f"max_error takes one number of 0 or more, or one for each of {outputs} outputs, not {max_error}"
-        )
-    return allowed
+    with suppress(TypeError, ValueError):
+        allowed = np.broadcast_to(np.asarray(np.inf if max_error is None else max_error, float), outputs)
+        if (allowed >= 0).all():
+            return allowed
+    raise QffError(f"max_error takes one number of 0 or more, or one for each of {outputs} outputs, not {max_error!r}")
 
 
 def _check_ends(network: Network, model: Model) -> None:

@@ -8,7 +8,7 @@ from qff.program import Scale
 from qff.proof.forms import Span, Unprovable, slack
 from qff.proof.shapes import Shape
 from qff.proof.sources import shift_rounding
-from qff.stages import Curve
+from qff.stages import NO_TAIL, Curve
 from uqff.layout import TABLE_FRACTION_BITS
 
 _LENGTHS = 4 ** np.arange(16)
@@ -20,9 +20,9 @@ class CurveError:
 
     def __init__(self, curve: Curve, shape: Shape, before: Scale, after: Scale) -> None:
         table = np.zeros(1, np.int64) if curve.table is None else curve.table
-        if table.min() < 0 or table.max() > curve.top or (curve.table is not None and len(table) < 2):
+        if table.min() < 0 or table.max() > curve.top or not 0 <= curve.tail_shift <= NO_TAIL:
             raise Unprovable
-        self._curve, self._before = curve, before
+        self._curve, self.shape, self._before = curve, shape, before
         self._end = max(((len(table) - 1) << TABLE_FRACTION_BITS) - 1, 0)  # Where the tail starts.
         self._tail_shift = 0 if curve.table is None else curve.tail_shift
         at_top = self._end + ((curve.top - int(curve.levels(np.array(self._end)))) << self._tail_shift)
@@ -41,7 +41,7 @@ class CurveError:
         scales = np.stack([before.step, before.zero, after.step, after.zero], axis=1)
         distinct, self._kind = np.unique(scales, axis=0, return_inverse=True)
         chunks = np.array_split(distinct, min(len(distinct), 1 + len(distinct) * len(self._knots) // _CELLS_AT_ONCE))
-        low, high = np.concatenate([self._segments(shape, *chunk.T[..., None], table) for chunk in chunks], axis=1)
+        low, high = np.concatenate([self._segments(table, chunk) for chunk in chunks], axis=1)
         self._least, self._most = _runs(np.minimum, low), _runs(np.maximum, high)
 
     def integers(self, values: Span) -> Span:
@@ -63,7 +63,8 @@ class CurveError:
         head, rest = (doublings, self._kind, first), (doublings, self._kind, last + 1 - (1 << doublings))
         return Span(np.minimum(self._least[head], self._least[rest]), np.maximum(self._most[head], self._most[rest]))
 
-    def _segments(self, shape: Shape, step: Floats, zero: Floats, rise: Floats, base: Floats, table: Ints) -> Span:
+    def _segments(self, table: Ints, scales: Floats) -> Span:
+        step, zero, rise, base = scales.T[..., None]
         starts, ends = self._knots[:-1], self._knots[1:]
         levels = np.minimum(self._curve.levels(self._knots), self._curve.top)
         flat, in_table = levels[:-1] == levels[1:], starts < self._end
@@ -77,7 +78,7 @@ class CurveError:
         z = Span(starts.astype(float), ends.astype(float)).scaled(step, zero)
         intercept = rise * levels[:-1] + base - slope * (step * starts + zero)
         size = np.abs(rise) * levels[:-1] + np.abs(base) + np.abs(slope) * (z.size + 2 * np.abs(zero))
-        return rounding.scaled(rise, intercept).padded(slack(size)).minus(shape.strays(z, slope))
+        return rounding.scaled(rise, intercept).padded(slack(size)).minus(self.shape.strays(z, slope))
 
 
 def interpolation_rounding() -> tuple[float, float]:

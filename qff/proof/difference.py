@@ -7,26 +7,24 @@ integer stands for, less that value. With ``W`` the float weights and ``Q`` the 
     through an activation:  error' = (some slope of the activation) * error + the curve's own error
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qff.activations import Ramp
 from qff.arrays import Floats
-from qff.network import Layer, Network
-from qff.overflow import OverflowRisk, check_overflow
+from qff.network import Network
 from qff.program import Program
 from qff.proof import softmax, sources
+from qff.proof.blame import blame, influences
 from qff.proof.curves import CurveError
-from qff.proof.forms import LONGEST_SUM, Forms, Matrix, Span, Unprovable, slack
+from qff.proof.forms import LONGEST_SUM, Flags, Forms, Span, Unprovable, slack
 from qff.proof.outputs import OutputError
-from qff.proof.shapes import Shape, shape_of
-from qff.stages import MAX_INPUT_STEPS, Curve, Softmax
+from qff.proof.sectors import Sectors, certificate_work
+from qff.proof.steps import Step, Visit, check_assumptions, paired
+from qff.stages import Softmax
 
-_MOST_TERMS = 1 << 22  # In one array, for one box.
-_MOST_PRODUCTS = 1 << 36  # For one box.
+_MOST_TERMS = 1 << 22  # In one array for one box, and four times that in all its layers.
+_MOST_PRODUCTS = 1 << 35  # For one box.
 _CACHED_TERMS = 1 << 19
 
 
@@ -34,119 +32,104 @@ class Verdicts(NamedTuple):
     """One row for each box."""
 
     bound: Floats  # On each output's error at status 0.
-    may_clip: NDArray[np.bool_]
-    blame: Floats  # How much each input's width seems to loosen the bound. Only a guide.
+    may_clip: Flags
+    blame: Floats  # How much each input's width seems to loosen the bound.
     work: float
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
-    """One layer of both networks, in the float network's units."""
-
-    exact: Matrix
-    bias: Floats
-    board: Matrix
-    drift: Matrix
-    drift_bias: Floats
-    rounding: Span
-    shape: Shape | None
-    curve: CurveError | None
-
-
-def weight_error(layer: Layer, board: sources.Line) -> tuple[Floats, Floats]:
-    return board.gain - layer.weights, board.offset - layer.bias
+class _Activated(NamedTuple):
+    value: Forms
+    error: Forms
+    slopes: Span
+    may_clip: Flags
+    must_clip: Flags
 
 
 class Difference:
     def __init__(self, network: Network, program: Program) -> None:
-        _check(network, program)
-        self._program, self.steps = program, list[Step]()
-        ramp = Ramp(-np.inf, np.inf)
-        for layer, integer, real in zip(network.layers, program.layers, sources.real_layers(program), strict=True):
-            stage, line, shape, curve = integer.activation, real.line, None, None
-            if isinstance(stage, Curve):
-                shape = shape_of(layer.activation)
-                curve = CurveError(stage, shape, real.before, real.after)
-            elif stage is None and layer.activation.ramp:
-                ramp = layer.activation.ramp
-            elif stage is None or layer.activation.name != "softmax":
-                raise Unprovable
-            drift, drift_bias = weight_error(layer, line)
-            exact, board, drifts = (Matrix(np.ascontiguousarray(w.T, float)) for w in (layer.weights, line.gain, drift))
-            self.steps.append(Step(exact, layer.bias, board, drifts, drift_bias, line.noise, shape, curve))
-        self._softmax = isinstance(stage, Softmax)
-        self._outputs = OutputError(program, network.output_map, ramp, real)
+        check_assumptions(network, program)
+        reals = list(sources.real_layers(program))
+        self._steps = [paired(*parts) for parts in zip(network.layers, program.layers, reals, strict=True)]
+        self._outputs = OutputError(network, program, reals[-1])
+        self._units = sources.units(program.input_counts, network.inputs)
+        self._input_error = sources.input_rounding(program.inputs)
+        self._influences = influences(network)
+        self._softmax = isinstance(program.layers[-1].activation, Softmax)
+        self._paired = self._softmax and 1 < network.outputs <= softmax.MOST_PAIRED_CLASSES
 
         # Wide networks get fewer symbols. What has no symbol is carried as an interval.
-        widths = [len(layer.bias) for layer in network.layers]
-        weights = sum(layer.weights.size for layer in network.layers)
-        widest = max(*widths, min(widths[-1], softmax.MOST_PAIRED_CLASSES) ** 2 // 2 * self._softmax)
-        self._quota = min(LONGEST_SUM // 2, _MOST_TERMS // widest, _MOST_PRODUCTS // weights) // len(widths)
+        *widths, outputs = [network.inputs, *(len(layer.bias) for layer in network.layers)]
+        targets = outputs * (outputs - 1) // 2 if self._paired else outputs
+        widest, weights = max(*widths[1:], outputs, targets), sum(layer.weights.size for layer in network.layers)
+        symbols = min(LONGEST_SUM // 4, _MOST_TERMS // max(widest, sum(widths) // 4), _MOST_PRODUCTS // weights)
+        self._quota = symbols if sum(widths) <= symbols else symbols // len(widths)
         self.splittable = network.inputs <= self._quota
-        terms = (network.inputs + sum(widths[:-1])) * widest + widths[-1] ** 2 * self._softmax
-        self.batch = max(1, min(_CACHED_TERMS // terms, 1024))
-        self._influence = _influence(network)
+        self.batch = min(max(1, _CACHED_TERMS // (sum(widths) * widest + 4 * outputs**2 * self._softmax)), 1024)
+        self.certificate_work = targets * certificate_work([2 * width for width in widths], sum(widths[1:]))
+        if not self.splittable or len(widths) == 1 or self._softmax != self._paired:
+            self.certificate_work = np.inf
 
-    def over(self, boxes: Span) -> Verdicts:
-        """``boxes`` are in the board's own units: floats, or counts."""
-        count, inputs = boxes.low.shape
-        unit = sources.units(self._program.input_counts, inputs)
-        value = Forms.of(boxes.scaled(unit.gain, unit.offset))
-        error = Forms.of(sources.input_rounding(self._program.inputs).scaled(unit.gain, np.zeros((count, inputs))))
-        bent = live = np.ones((count, inputs))
-        may_clip, empty = np.zeros((2, count), bool)
-        blame, work = np.zeros((count, inputs)), 0.0
-        self.record = []
-        for step, influence in zip(self.steps, self._influence, strict=True):
-            fresh = value.promoted(bent * value.radius, self._quota)
-            fresh_errors = error.promoted(live * error.radius, self._quota)
-            error = error.mapped(step.board, fresh=fresh_errors, private=True)
-            error = error.plus(value.mapped(step.drift, step.drift_bias, fresh)).shifted(step.rounding).tightened()
-            value = value.mapped(step.exact, step.bias, fresh).tightened()
-            work += _work(step, error)
-            shares = (
-                np.abs(value.shared[:inputs]) / value.size.clip(1e-300)
-                if not self.splittable
-                else np.abs(value.shared[:inputs]) / (np.abs(value.shared[:inputs]).sum(axis=0) + 1e-300)
-            )
-            doubt = error.span.size * influence * 0.02
-            if step.curve and step.shape:
-                curve, shape = step.curve, step.shape
-                reached = curve.integers(value.span.plus(error.span))
-                may_clip |= ((reached.low < curve.unflagged[0]) | (reached.high > curve.unflagged[1])).any(axis=1)
-                allowed = Span(
-                    np.maximum(reached.low, curve.unflagged[0]), np.minimum(reached.high, curve.unflagged[1])
-                )
-                empty |= (allowed.low > allowed.high).any(axis=1)
-                board = curve.real(allowed)
-                value = value.within(board.minus(error.span))
-                slopes = shape.slopes(
-                    Span(np.minimum(value.span.low, board.low), np.maximum(value.span.high, board.high))
-                )
-                bent, live = slopes.half > 0, slopes.size > 0
-                doubt = slopes.half * error.span.size
-                error = _through_slopes(error, slopes).shifted(curve.over(allowed))
-                chord = shape.chord(value.span)
-                value = value.times(chord).shifted(shape.strays(value.span, chord)).within(shape.image(value.span))
-                error = error.within(curve.levels.minus(value.span))
-                doubt = doubt * influence
-            elif self._softmax:
-                doubt = error.span.size * influence * np.minimum(value.span.half, 1) * 0.5
-            if self.splittable:
-                blame += np.einsum("ibn,bn->bi", shares, doubt)
+    def over(self, boxes: Span, certified: bool = False) -> Verdicts:
+        """``boxes`` hold floats or counts, as the board takes them. A ``certified`` bound is slower and tighter."""
+        zeros = np.zeros(boxes.low.shape)
+        value = Forms.of(boxes.scaled(self._units.gain, self._units.offset))
+        error = Forms.of(self._input_error.scaled(self._units.gain, zeros))
+        slopes = Span(zeros, zeros + 1)  # Gives every input its symbols.
+        may_clip, must_clip = np.zeros((2, len(zeros)), bool)
+        trail: list[Visit] = []
+        work = 0.0
+        for step in self._steps:
+            visit = self._dense(step, value, error, slopes)
+            value, error, work = visit.value, visit.error, work + _work(step, visit.error)
+            trail += [visit] * self.splittable
+            if step is self._steps[-1] and certified:
+                sectors = Sectors(trail)
+                error = error if self._paired else sectors.narrowed(error)
+            if step.curve:
+                value, error, slopes, may, must = _activate(step.curve, value, error)
+                may_clip, must_clip = may_clip | may, must_clip | must
+
         if self._softmax:
-            distance = softmax.probability_error(softmax.leads(value), softmax.leads(error))
-            bound = self._outputs.bound(
-                Span(np.zeros_like(distance), np.ones_like(distance)), Span(-distance, distance)
-            )
+            leads = softmax.leads(value), softmax.leads(error, sectors.narrowed if certified else None)
+            distance = softmax.probability_error(*leads)
+            bound = self._outputs.bound(Span(0 * distance, 0 * distance + 1), Span(-distance, distance))
+            work += 2 * error.shared.size * min(len(error.centre.T), 16) + 200 * leads[0].size
         else:
             bound = self._outputs.bound(value.span, error.span)
         if not np.isfinite(bound).all():
             raise Unprovable
-        return Verdicts(np.where(empty[:, None], 0, bound), may_clip, blame, work)
+        blames = blame(self._steps, trail, self._influences, self._softmax) if trail else zeros
+        work += sum(visit.value.centre.size for visit in trail) * len(zeros.T) * 6
+        return Verdicts(np.where(must_clip[:, None], 0, bound), may_clip, blames, work + (certified and sectors.work))
+
+    def _dense(self, step: Step, value: Forms, error: Forms, slopes: Span) -> Visit:
+        # A neuron that is straight across the box needs no new symbol for its value, nor a flat one for its error.
+        fresh_values = value.promoted((slopes.half > 0) * value.radius, self._quota)
+        fresh_errors = error.promoted((slopes.size > 0) * error.radius, self._quota)
+        carried = error.mapped(step.board, fresh=fresh_errors, private=True)
+        error = carried.plus(value.mapped(step.drift, step.drift_bias, fresh_values)).shifted(step.rounding)
+        value = value.mapped(step.exact, step.bias, fresh_values)
+        return Visit(value.tightened(), error.tightened(), slopes, fresh_values, fresh_errors)
 
 
-def _through_slopes(error: Forms, slopes: Span) -> Forms:
+def _activate(curve: CurveError, value: Forms, error: Forms) -> _Activated:
+    reached = curve.integers(value.span.plus(error.span))
+    allowed = Span(np.maximum(reached.low, curve.unflagged[0]), np.minimum(reached.high, curve.unflagged[1]))
+    may_clip = np.logical_or.reduce((reached.low < allowed.low) | (reached.high > allowed.high), axis=1)
+    must_clip = np.logical_or.reduce(allowed.low > allowed.high, axis=1)
+
+    # From here on, only the rows that raise no flag count.
+    board = curve.real(allowed)
+    exact = value.span.within(board.minus(error.span))
+    slopes = curve.shape.slopes(Span(np.minimum(exact.low, board.low), np.maximum(exact.high, board.high)))
+    chord = curve.shape.chord(exact)
+    value = value.times(chord).shifted(curve.shape.strays(exact, chord)).within(curve.shape.image(exact))
+    error = through_slopes(error, slopes).shifted(curve.over(allowed)).within(curve.levels.minus(value.span))
+    return _Activated(value, error, slopes, may_clip, must_clip)
+
+
+def through_slopes(error: Forms, slopes: Span) -> Forms:
+    """The error times any slope in ``slopes``. ``Sectors`` relies on the form of ``doubt``."""
     doubt = slopes.half * error.span.size + slack(slopes.size * error.span.size)
     ends = [slope * end for slope in slopes for end in error.span]
     products = Span(np.min(ends, axis=0), np.max(ends, axis=0))
@@ -154,30 +137,6 @@ def _through_slopes(error: Forms, slopes: Span) -> Forms:
 
 
 def _work(step: Step, error: Forms) -> float:
-    inputs, _ = step.exact.columns.shape
     terms = 3 * error.shared.size + error.private.size
-    return (
-        3e5 + terms * (1.5 + inputs / 30) + error.centre.size * (250 if step.shape and not step.shape.straight else 120)
-    )
-
-
-def _influence(network: Network) -> list[Floats]:
-    """Roughly how far the outputs move with each neuron."""
-    influence = [np.ones(network.outputs)]
-    for layer in network.layers[:0:-1]:
-        influence.insert(0, np.sqrt(influence[0] ** 2 @ layer.weights**2 / 2))
-    return influence
-
-
-def _check(network: Network, program: Program) -> None:
-    shapes = [layer.weights.shape for layer in network.layers]
-    if shapes != [layer.dense.weights.shape for layer in program.layers] or np.max(shapes) > LONGEST_SUM:
-        raise Unprovable
-    if not all(isinstance(layer.activation, Curve) for layer in program.layers[:-1]):
-        raise Unprovable
-    if not program.inputs.counts and np.abs(program.inputs.offset).max() > MAX_INPUT_STEPS - 2 * sources.LARGEST_CODE:
-        raise Unprovable  # A huge input could then pass for a smaller one without a flag.
-    try:
-        check_overflow(program)
-    except OverflowRisk:
-        raise Unprovable from None
+    each_neuron = 150 if not step.curve or step.curve.shape.straight else 400
+    return 5e5 + terms * (1.5 + len(step.exact.columns) / 40) + error.centre.size * each_neuron

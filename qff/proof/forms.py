@@ -1,12 +1,14 @@
 """Affine forms for a batch of boxes, whose every operation allows for its own floating-point rounding."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from qff.arrays import Floats
+from qff.arrays import Floats, Ints
+
+Flags = NDArray[np.bool_]
 
 LONGEST_SUM = 1 << 14
 # A sum of LONGEST_SUM products errs by 2**-39 of their sizes. The other half is for the few operations around it.
@@ -61,15 +63,17 @@ class Span(NamedTuple):
         return Span(*(np.minimum(np.maximum(end, other.low), other.high) for end in self))
 
 
-@dataclass(frozen=True, eq=False)
 class Matrix:
-    """Weights with one row for each input, as the products below need them."""
+    """Weights with one row for each input. Only small ones are worth the memory of copies."""
 
-    columns: Floats
+    def __init__(self, columns: Floats) -> None:
+        small = columns.size <= 1 << 18
+        self.columns = np.ascontiguousarray(columns) if small else columns
+        self._sizes = np.abs(self.columns) if small else None
 
-    @cached_property
+    @property
     def sizes(self) -> Floats:
-        return np.abs(self.columns)
+        return np.abs(self.columns) if self._sizes is None else self._sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,14 +112,15 @@ class Forms:
         self, matrix: Matrix, bias: Floats | float = 0.0, fresh: "Promotion | None" = None, private: bool = False
     ) -> "Forms":
         """``values @ matrix + bias``. The ``fresh`` symbols join the shared ones, or the private ones."""
-        size = (self.size + self.span.size) @ matrix.sizes + np.abs(bias)
+        sizes = matrix.sizes
+        size = (self.size + self.span.size) @ sizes + np.abs(bias)
         middle = self.span.middle @ matrix.columns + bias
         return Forms(
             self.centre @ matrix.columns + bias,
             _product(self.shared, matrix, None if private else fresh),
             _product(self.private, matrix, fresh if private else None),
-            (fresh.rest if fresh else self.radius) @ matrix.sizes + slack(size),
-            Span(middle, middle).padded(self.span.half @ matrix.sizes + slack(size)),
+            (fresh.rest if fresh else self.radius) @ sizes + slack(size),
+            Span(middle, middle).padded(self.span.half @ sizes + slack(size)),
             size + slack(size),
         )
 
@@ -154,9 +159,14 @@ class Forms:
 
 
 class Promotion(NamedTuple):
-    neurons: np.ndarray  # (symbol, box)
+    neurons: Ints  # (symbol, box)
     radii: Floats  # (symbol, box)
     rest: Floats  # The radii that stay intervals.
+
+    def of_neurons(self) -> Floats:
+        radii = np.zeros_like(self.rest)
+        radii[np.arange(len(radii)), self.neurons] = self.radii
+        return radii
 
 
 def _product(terms: Floats, matrix: Matrix, fresh: Promotion | None) -> Floats:

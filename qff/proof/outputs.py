@@ -4,7 +4,7 @@ import numpy as np
 
 from qff.activations import Ramp
 from qff.arrays import Floats
-from qff.network import OutputMap
+from qff.network import Network
 from qff.program import Program, Scale
 from qff.proof.forms import Span, slack
 from qff.proof.sources import Line, RealLayer, rescale_line, units
@@ -18,10 +18,10 @@ def output_scale(program: Program) -> Scale:
 
 
 class OutputError:
-    """``ramp`` is the float activation that the ``last`` layer left undone, or a plain line."""
-
-    def __init__(self, program: Program, output_map: OutputMap, ramp: Ramp, last: RealLayer) -> None:
-        values = last.codes
+    def __init__(self, network: Network, program: Program, last: RealLayer) -> None:
+        # A last layer with no activation stage leaves its ramp to this step.
+        undone = network.layers[-1].activation.ramp if program.layers[-1].activation is None else None
+        ramp, output_map, values = undone or Ramp(-np.inf, np.inf), network.output_map, last.codes
         scale, offset, zeros = output_map.scale, output_map.offset, np.zeros(len(output_map.scale))
         ends = [scale * np.where(scale == 0, 0, limit) + offset for limit in (ramp.low, ramp.high)]
         self._limits = Span.between(*ends).within(Span(output_map.low, output_map.high))
@@ -37,7 +37,7 @@ class OutputError:
             )
         self._board_gain = physical.step * line.gain / values.step
         self._constant = line.noise.scaled(
-            physical.step, physical.real(line.offset) - self._board_gain * values.zero - self._offset
+            physical.step, physical.step * line.offset + physical.zero - self._board_gain * values.zero - self._offset
         )
         self._size = (
             np.abs(physical.step * line.offset) + np.abs(physical.zero) + np.abs(self._board_gain) * last.zero_size

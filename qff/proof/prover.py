@@ -19,13 +19,16 @@ from qff.proof.splitting import Cover
 MOST_EFFORT = 1000.0
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _EXPLORING, _SPLITTING, _CLIPPING, _CLIMBING = 0.2, 0.65, 0.05, 0.1  # Shares of the budget.
+_TRIAL = 0.08  # Of the work for splitting.
+_CLEAR_LEAD = 1.2  # Cheap boxes gain faster, so certified ones must lead the trial by this much.
+_NEAR, _LEAST_GAIN = 0.1, 0.01
 
 
 def budget(network: Network, effort: float) -> float:
     """Work is counted from the sizes of arrays, in about a nanosecond of a desktop's time."""
     if not 0 < effort <= MOST_EFFORT:
         raise QffError(f"the proof's effort must be above 0 and at most {MOST_EFFORT:g}, not {effort:g}")
-    return effort * min(6.5e7 * math.sqrt(sum(layer.weights.size for layer in network.layers)), 2e10)
+    return effort * min(8e7 * math.sqrt(sum(layer.weights.size for layer in network.layers)), 2e10)
 
 
 def prove(
@@ -41,12 +44,12 @@ def prove(
         search.explore(_EXPLORING * work, None if rows is None else search.from_physical(rows))
         report(_EXPLORING)
         try:
-            cover = Cover(Difference(network, program), program.inputs)
-            _narrow(cover, search, _SPLITTING * work, effort, lambda done: report(_EXPLORING + _SPLITTING * done))
-            never_clips = not search.flagged and _clear(cover, program, _CLIPPING * work)
+            covers = _covers(Difference(network, program), program, search, _SPLITTING * work, effort, report)
+            never_clips = not search.flagged and _clear(covers[0], program, _CLIPPING * work)
             report(1 - _CLIMBING)
-            search.climb(_CLIMBING * work, cover.boxes.middle[cover.bounds.argsort(axis=0)[-32:].ravel()])
-            bounds = cover.bound
+            worst = covers[-1].bounds.argsort(axis=0, kind="stable")[-32:]
+            search.climb(_CLIMBING * work, covers[-1].boxes.middle[np.unique(worst)])
+            bounds = np.min([cover.bound for cover in covers], axis=0)
         except Unprovable:
             bounds, never_clips = np.full(network.outputs, np.inf), False
     report(1.0)
@@ -60,18 +63,41 @@ def prove(
     )
 
 
-def _narrow(cover: Cover, search: Search, work: float, effort: float, report: Callable[[float], None]) -> None:
-    """Split until the work is spent, or each bound is near the error found, or twice the work gains nothing."""
-    earlier_work, earlier = work / 16, cover.bound
-    paying = np.ones(len(earlier), bool)
-    while cover.work < work:
-        if cover.work > 2 * earlier_work:
-            paying = cover.bound < earlier * (1 - 0.01 / effort)
-            earlier_work, earlier = cover.work, cover.bound
-        wanted = paying & (cover.bound > search.found * (1 + 0.1 / effort))
-        if not wanted.any() or not cover.split(cover.urgency(wanted)):
-            return
-        report(min(cover.work / work, 1.0))
+def _covers(
+    difference: Difference,
+    program: Program,
+    search: Search,
+    work: float,
+    effort: float,
+    report: Callable[[float], None],
+) -> list[Cover]:
+    """Many cheap boxes suit few inputs, and a few certified ones suit many. A trial of each picks which goes on."""
+    covers = [Cover(difference, program.inputs)]
+
+    def narrow(cover: Cover, until: float) -> bool:
+        """Split until that much work is spent, or twice the work gains nothing. True once the bounds are near."""
+        earlier_work, earlier = work / 16, cover.bound
+        paying = np.ones(len(earlier), bool)
+        while (far := cover.bound > search.found * (1 + _NEAR / effort)).any():
+            if cover.work > 2 * earlier_work:
+                paying = (cover.bound < earlier * (1 - _LEAST_GAIN / effort)) | (earlier_work == work / 16)
+                earlier_work, earlier = cover.work, cover.bound
+            looseness = far * paying * np.minimum(cover.bound / (search.found + 1e-300), 1e6)
+            if not looseness.any() or cover.work + cover.work_of_a_split > until:
+                return False
+            if not cover.split(cover.urgency(np.clip(looseness / looseness.max(), 0.75 * (looseness > 0), 1))):
+                return False
+            report(_EXPLORING + _SPLITTING * min(sum(each.work for each in covers) / work, 1.0))
+        return True
+
+    if not narrow(covers[0], work * _TRIAL):
+        chosen = covers[0]
+        if difference.certificate_work < work / 2:
+            covers.append(Cover(difference, program.inputs, certified=True))
+            narrow(covers[1], work * _TRIAL)
+            chosen = covers[int((covers[0].bound / covers[1].bound).mean() > _CLEAR_LEAD)]
+        narrow(chosen, work - sum(cover.work for cover in covers if cover is not chosen))
+    return covers
 
 
 def _clear(cover: Cover, program: Program, work: float) -> bool:

@@ -8,10 +8,10 @@ from qff.arrays import Floats, Ints
 from qff.network import Network
 from qff.program import Program
 from qff.proof import sources
-from qff.proof.forms import Span
+from qff.proof.forms import Flags, Span
 
 _MOST_VALUES = 1 << 21  # In one batch of rows.
-_CLIMBERS, _ROUNDS = 64, 5  # For each output at the start. Each round drops the worse half.
+_CLIMBERS, _ROUNDS = 128, 6  # For each output at the start. Each round drops the worse half.
 _BROOD = 24
 _NUDGE = 1e-6
 
@@ -41,17 +41,22 @@ class Search:
 
     def allowed(self, rows: Floats) -> Floats:
         """The nearest rows that the board can be given inside its ranges."""
-        rows = np.clip(rows, *self._range)
+        return self._rounded(np.clip(rows, *self._range))
+
+    def _rounded(self, rows: Floats) -> Floats:
         return np.rint(rows) if self._program.inputs.counts else rows.astype(np.float32).astype(float)
 
     def uniform(self, count: int) -> Floats:
         return self.allowed(self._random.uniform(*self._range, (count, self._network.inputs)))
 
     def from_physical(self, rows: Floats) -> Floats:
-        return self.allowed(self._units.unrounded(np.asarray(rows, float)))
+        return self._rounded(self._units.unrounded(np.asarray(rows, float)))
+
+    def physical(self, rows: Floats) -> Floats:
+        return self._units.physical(rows)
 
     def errors(self, rows: Floats) -> Floats:
-        """The board's answers less the float network's, with 0 for a flagged row. Every row counts towards ``found``."""
+        """The board's answers less the float network's, or 0 for a flagged row. Each counts towards ``found``."""
         outputs, status = self._program.run(rows)
         batches = np.array_split(self._units.physical(rows), 1 + len(rows) * self._widest // (1 << 16))
         exact = np.concatenate([self._network.predict(batch) for batch in batches])
@@ -75,7 +80,7 @@ class Search:
         spread *= self._random.choice([0.5, 1, 1, 2, 1e9], (count, 1))  # Errors are largest on faces and at corners.
         rows = self._range.middle + self._range.half * spread
         if seeds is not None and len(seeds):
-            some = seeds[self._random.permutation(len(seeds))[:count]]
+            some = self.allowed(seeds[self._random.permutation(len(seeds))[:count]])
             between = some + (rows[: len(some)] - some) * self._random.random((len(some), 1)) ** 2
             rows = np.concatenate([rows, some, between])
         self.climb(work * 5 / 6, rows)
@@ -118,7 +123,7 @@ class Search:
             better, errors[best], scores
         )
 
-    def at_rounding_ends(self, rows: Floats, upper: np.ndarray) -> Floats:
+    def at_rounding_ends(self, rows: Floats, upper: Flags) -> Floats:
         """The highest or lowest rows with the same codes: the float network moves, and the board does not."""
         inputs = self._program.inputs
         centres, rounding = sources.code_scale(inputs).real(inputs.run(rows)[0]), sources.input_rounding(inputs)

@@ -64,13 +64,13 @@ class Shape:
             self._offset = 0.0 if self.straight else 1.0
         else:
             raise Unprovable
-        self._pieces = [_Piece(self.derivative, *ends) for ends in pairwise((-math.inf, *joints, math.inf))]
-        self._steepest = max(1.0, *(np.abs(piece.slopes).max() for piece in self._pieces))
+        self.pieces = [_Piece(self.derivative, *ends) for ends in pairwise((-math.inf, *joints, math.inf))]
+        self._steepest = max(1.0, *(np.abs(piece.slopes).max() for piece in self.pieces))
 
     def slopes(self, z: Span) -> Span:
         """Bounds on ``(f(a) - f(b)) / (a - b)`` for any two points of ``z``."""
         low, high = np.full(z.low.shape, np.inf), np.full(z.low.shape, -np.inf)
-        for piece in self._pieces:
+        for piece in self.pieces:
             met = (z.low <= piece.end) & (z.high >= piece.start)
             for slope in piece.slopes[:1] if self.straight else (self.derivative(piece.inside(end)) for end in z):
                 low, high = np.where(met, np.minimum(low, slope), low), np.where(met, np.maximum(high, slope), high)
@@ -82,10 +82,10 @@ class Shape:
 
     def strays(self, z: Span, slope: Floats) -> Span:
         """Bounds on ``f(z) - slope * z``. A curved piece lies between its chord and any one of its tangents."""
-        points = [z.low, *(np.clip(piece.end, *z) for piece in self._pieces[:-1]), z.high]
+        points = [z.low, *(np.clip(piece.end, *z) for piece in self.pieces[:-1]), z.high]
         values = [self.function(point) for point in points]
         gaps = [value - slope * point for value, point in zip(values, points, strict=True)]
-        for piece, ends in zip(() if self.straight else self._pieces, pairwise(points), strict=False):
+        for piece, ends in zip(() if self.straight else self.pieces, pairwise(points), strict=False):
             touch = np.clip(np.interp(slope, piece.slopes, piece.places), *ends)
             gap, tilt = self.function(touch) - slope * touch, self.derivative(piece.inside(touch)) - slope
             gaps += [gap + tilt * (end - touch) for end in ends]
@@ -104,8 +104,9 @@ class _Piece:
     def __init__(self, derivative: Callable[[Floats], Floats], start: float, end: float) -> None:
         self.start, self.end = start, end
         # A kink has two slopes. Staying just inside the piece picks its own.
-        self._inner = math.nextafter(start, end), math.nextafter(end, start)
-        places = self.inside(np.linspace(*np.clip([start, end], -_FLAT_BEYOND, _FLAT_BEYOND), 2049))
+        self._inner = math.nextafter(start, end) + 1e-300, math.nextafter(end, start) - 1e-300
+        first, last = np.clip([start, end], -_FLAT_BEYOND, _FLAT_BEYOND)
+        places = self.inside(np.linspace(first, last, 2049))
         slopes = derivative(places)
         order = np.argsort(slopes, kind="stable")
         self.slopes, self.places = slopes[order], places[order]

@@ -1,6 +1,7 @@
 """From the error of the logits to the error of the probabilities."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -36,17 +37,15 @@ def pairs(classes: int) -> Matrix:
     return Matrix(np.eye(classes)[:, first] - np.eye(classes)[:, second])
 
 
-def leads(logits: Forms) -> Floats:
+def leads(logits: Forms, narrow: Callable[[Forms], Forms] | None = None) -> Floats:
     """The most by which each logit can exceed each other, as (box, class, other class)."""
-    boxes, classes = logits.centre.shape
+    classes = logits.centre.shape[1]
     if not 1 < classes <= MOST_PAIRED_CLASSES:
         span = logits.mapped(Matrix(np.eye(classes) - 1 / classes)).tightened().span
         most = Span(span.low[:, :, None], span.high[:, :, None]).minus(Span(span.low[:, None], span.high[:, None])).high
         return most * (1 - np.eye(classes))
-    return square(logits.mapped(pairs(classes)).tightened().span, classes)
-
-
-def square(differences: Span, classes: int) -> Floats:
+    forms = logits.mapped(pairs(classes)).tightened()
+    differences = (narrow(forms) if narrow else forms).span
     first, second = np.triu_indices(classes, 1)
     most = np.zeros((len(differences.low), classes, classes))
     most[:, first, second], most[:, second, first] = differences.high, -differences.low

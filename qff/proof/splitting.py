@@ -1,19 +1,18 @@
 """Covers the ranges with boxes, and halves those with the worst bounds."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qff.arrays import Floats, Ints
 from qff.proof.difference import Difference
-from qff.proof.forms import Span
+from qff.proof.forms import Flags, Span
 from qff.stages import Inputs
 
 
 class Cover:
     """Every input inside the ranges lies in one of these boxes, so the largest of their bounds holds for all."""
 
-    def __init__(self, difference: Difference, inputs: Inputs) -> None:
-        self._difference, self._counts = difference, inputs.counts
+    def __init__(self, difference: Difference, inputs: Inputs, certified: bool = False) -> None:
+        self._difference, self._counts, self._certified = difference, inputs.counts, certified
         self._finest = 2.0**inputs.exponent
         self.work = 0.0
         self.boxes = Span(inputs.low[None].astype(float), inputs.high[None].astype(float))
@@ -23,14 +22,23 @@ class Cover:
     def bound(self) -> Floats:
         return self.bounds.max(axis=0)
 
-    def urgency(self, outputs: NDArray[np.bool_]) -> Floats:
-        """How near each box comes to setting the bound of one of these outputs."""
-        return (self.bounds[:, outputs] / self.bound[outputs]).max(axis=1)
+    @property
+    def work_of_a_split(self) -> float:
+        return 2 * self._count * self.work / (2 * len(self.bounds) - 1)
+
+    @property
+    def _count(self) -> int:
+        """How many boxes to halve at once: enough to fill a batch, and few enough to choose well."""
+        least = 1 if self._certified else min(self._difference.batch // 2, 32)
+        return min(max(least, len(self.bounds) // 16, 1), len(self.bounds))
+
+    def urgency(self, weights: Floats) -> Floats:
+        """How near each box comes to setting the bound of an output, by that output's weight."""
+        return (self.bounds * (weights / np.maximum(self.bound, 1e-300))).max(axis=1)
 
     def split(self, urgency: Floats) -> bool:
         """Halve the most urgent boxes. False if the first of them is too small for that."""
-        count = max(min(self._difference.batch // 2, 32), len(urgency) // 16, 1)
-        chosen = np.argsort(-urgency, kind="stable")[:count]
+        chosen = np.argsort(-urgency, kind="stable")[: self._count]
         if self._axes[chosen[0]] < 0:
             return False
         chosen = chosen[(self._axes[chosen] >= 0) & (urgency[chosen] > 0)]
@@ -51,11 +59,13 @@ class Cover:
         self.boxes = Span(low, high)
         return True
 
-    def _judge(self, boxes: Span) -> tuple[Floats, NDArray[np.bool_], Ints]:
+    def _judge(self, boxes: Span) -> tuple[Floats, Flags, Ints]:
         """Each box's bounds, whether it may clip, and the input to halve next, or -1."""
         batches = -(-len(boxes.low) // self._difference.batch)
         parts = zip(*(np.array_split(end, batches) for end in boxes), strict=True)
-        bounds, may_clip, blames, work = zip(*(self._difference.over(Span(*part)) for part in parts), strict=True)
+        bounds, may_clip, blames, work = zip(
+            *(self._difference.over(Span(*part), self._certified) for part in parts), strict=True
+        )
         self.work += sum(work)
         wide = (boxes.high - boxes.low >= self._finest) & self._difference.splittable
         axes = np.where(wide, np.concatenate(blames), -1).argmax(axis=1)

@@ -1,0 +1,8 @@
+"""Hypothesis profiles. The default is seeded and quick; ``pytest --hypothesis-profile=long`` explores further."""
+
+from hypothesis import HealthCheck, settings
+
+_UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "print_blob": True}
+settings.register_profile("quick", derandomize=True, max_examples=50, **_UNTIMED)
+settings.register_profile("long", derandomize=False, max_examples=2000, **_UNTIMED)
+settings.load_profile("quick")

@@ -1,0 +1,77 @@
+"""The facts that the proof is built from, each against a direct computation."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from qff.activations import Activation
+from qff.proof import forms, softmax
+from qff.proof.forms import Forms, Matrix, Span
+from qff.proof.shapes import shape_of
+from qff.stages import PROBABILITY_BITS, Softmax
+from tests.proof.networks import HIDDEN
+from uqff.layout import EXP_INDEX_BITS
+
+ODD = [
+    ("leaky_relu", (-2.0,)),
+    ("elu", (3.0,)),
+    ("elu", (-0.5,)),
+    ("hard_sigmoid", (-0.2, 0.5)),
+    ("clip", (2, math.inf)),
+]
+ACTIVATIONS = [*map(Activation, HIDDEN), *(Activation(*odd) for odd in ODD), Activation("hard_sigmoid", (0.0, 0.3))]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
+def test_a_shape_encloses_its_function_closely(activation):
+    random, shape = np.random.default_rng(0), shape_of(activation)
+    middle, half = random.normal(0, 3, 600), 10 ** random.uniform(-2, 1.7, 600)
+    span = Span(middle - half, middle + half)
+    z = np.linspace(*span, 1001)
+    secants = np.diff(activation(z), axis=0) / np.diff(z, axis=0)
+    slopes = shape.slopes(span)
+    assert (secants >= slopes.low - 1e-9).all() and (secants <= slopes.high + 1e-9).all()
+    assert np.median(2 * slopes.half - np.ptp(secants, axis=0)) < 0.002
+    for slope in (shape.chord(span), random.normal(0, 1, 600), np.zeros(600)):
+        gaps, strays = activation(z) - slope * z, shape.strays(span, slope)
+        assert (gaps >= strays.low).all() and (gaps <= strays.high).all()
+        assert (2 * strays.half - np.ptp(gaps, axis=0) < 0.02 * half).all()
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
+def test_the_derivative_is_monotonic_on_each_piece(activation):
+    shape = shape_of(activation)
+    for piece in shape.pieces:
+        z = piece.inside(np.linspace(max(piece.start, -60), min(piece.end, 60), 100_001))
+        changes = np.diff(shape.derivative(z))
+        assert (changes >= -1e-13).all() or (changes <= 1e-13).all()
+
+
+def encloses_exact_arithmetic():
+    random = np.random.default_rng(0)
+    x, exact = random.normal(0, 1e6, (1, 30)), np.vectorize(Fraction)
+    form, truth = Forms.of(Span(x, x)), exact(x)
+    for _ in range(3):
+        weights, bias, gain = random.normal(0, 1, (30, 30)), random.normal(0, 1, 30), random.normal(0, 1, (1, 30))
+        form = form.mapped(Matrix(weights), bias, form.promoted(form.radius, 10)).tightened().times(gain)
+        truth = (truth @ exact(weights) + exact(bias)) * exact(gain)
+    return ((exact(form.span.low) <= truth) & (truth <= exact(form.span.high))).all()
+
+
+def test_forms_allow_for_their_own_rounding(monkeypatch):
+    assert encloses_exact_arithmetic()
+    monkeypatch.setattr(forms, "ROUNDING", 0.0)
+    assert not encloses_exact_arithmetic()
+
+
+@pytest.mark.parametrize("classes", [1, 2, 3, 10, 100])
+@pytest.mark.parametrize("fraction_bits", [0, 4, 11])
+def test_the_board_softmax_of_exact_logits(classes, fraction_bits):
+    random, doubling = np.random.default_rng(0), 2 ** (EXP_INDEX_BITS + fraction_bits)
+    logits = np.rint(random.normal(0, doubling, (5000, classes)) * random.choice([0.01, 1, 5, 20], (5000, 1)))
+    board = Softmax(fraction_bits).run(logits.astype(np.int64))[0] * 2.0**-PROBABILITY_BITS
+    exact = Activation("softmax")(logits * math.log(2) / doubling)
+    allowed = softmax.table_error() * exact * (1 - exact) + softmax.division_error(classes)
+    assert (np.abs(board - exact) <= allowed).all()

@@ -1,0 +1,129 @@
+"""What ``prove`` and ``tighten`` report."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qff
+from qff.network import Decision
+from qff.proof import prove, tighten
+from qff.proof.difference import Difference
+from qff.proof.forms import Span
+from qff.quantizer import Quantizer
+from qff.stages import Curve
+from tests.proof import checks
+from tests.proof.networks import recipe
+from tests.proof.test_can_fail import pair
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def ratio(proof):
+    return (np.array(proof.bound) / proof.found).max()
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("name", ["thrust", "fault"])
+def test_the_examples_are_proven_within_twice_their_error(name, bits):
+    proof = qff.quantize(EXAMPLES / name / "model.json", bits=bits).proof
+    assert 1 <= ratio(proof) <= 2
+    assert proof.never_clips and not any(proof.loose)
+
+
+@pytest.mark.parametrize(("widths", "hidden", "most"), [((5, 32, 32, 1), "relu", 2), ((18, 64, 64, 4), "tanh", 10)])
+def test_tightness(widths, hidden, most):
+    case = recipe(widths, hidden)
+    assert 1 <= ratio(prove(case.network, case.program)) <= most
+
+
+def test_a_certificate_is_tighter_than_forms_alone():
+    case = recipe((18, 40, 40, 2), "relu")
+    box = Span(case.program.inputs.low[None], case.program.inputs.high[None])
+    plain, certified = (Difference(case.network, case.program).over(box, flag).bound for flag in (False, True))
+    assert (certified < 0.7 * plain).all()
+
+
+def test_effort_buys_a_tighter_bound_and_the_same_effort_the_same_proof():
+    case, fractions = recipe((5, 16, 16, 1), "tanh"), []
+    low, again, high = (prove(case.network, case.program, effort) for effort in (0.05, 0.05, 0.5))
+    assert low == again == prove(case.network, case.program, 0.05, progress=fractions.append)
+    assert high.bound[0] < 0.8 * low.bound[0]
+    assert fractions == sorted(fractions) and fractions[0] >= 0 and fractions[-1] == 1
+
+
+@pytest.mark.parametrize("effort", [0, -1, float("nan"), 1e9])
+def test_a_senseless_effort_is_refused(effort):
+    with pytest.raises(qff.QffError, match="effort"):
+        prove(*pair(), effort)
+
+
+def test_a_bound_as_wide_as_the_outputs_is_called_loose():
+    case = recipe((12, *[24] * 9, 1), "relu")
+    assert prove(case.network, case.program, effort=0.05).loose == (True,)
+
+
+def test_the_bound_of_a_constant_output_is_not():
+    network = pair(weight=0.0, bias=5.0)[0]
+    proof = prove(network, Quantizer(network, ranges=[(0, 1)]).build([8]))
+    assert proof.loose == (False,) and proof.bound[0] < 1e-5
+
+
+@pytest.mark.parametrize(("top", "never_clips"), [(2000, True), (1999, False)])
+def test_one_clipped_code_is_enough_to_withhold_the_claim(top, never_clips):
+    network, program = pair(activation="relu", stage=Curve(top, 0))
+    proof = prove(network, program)
+    assert proof.never_clips is never_clips
+    assert proof.bound[0] < 1e-3  # The clipped answer is flagged, so it does not count.
+    assert Difference(network, program).over(Span(np.zeros((1, 1)), np.full((1, 1), 2000.0))).may_clip != never_clips
+
+
+@pytest.mark.parametrize(
+    ("last", "outputs", "rule"), [("softmax", 3, "highest"), ("linear", 3, "lowest"), ("sigmoid", 1, "threshold")]
+)
+def test_a_lead_above_the_margin_gives_the_float_networks_class(last, outputs, rule):
+    case = recipe((3, 12, outputs), "tanh", last, seed=3)
+    assert prove(case.network, case.program, effort=0.1).margin is None
+    network = replace(case.network, decision=Decision(tuple("abc"), rule))
+    margin, rows = prove(network, case.program).margin, checks.uniform_rows(case.program, 200_000)
+    board, exact = (
+        np.hstack([scores, 0 * scores + 0.5]) if outputs == 1 else scores * (-1 if rule == "lowest" else 1)
+        for scores in (case.program.run(rows).outputs, network.predict(rows))
+    )
+    lead, differs = np.diff(np.sort(board)[:, -2:])[:, 0], board.argmax(axis=1) != exact.argmax(axis=1)
+    assert margin / 20 < lead[differs].max() <= margin
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    network = recipe((3, 10, 10, 1), "relu").network
+    quantizer = Quantizer(network)
+    bounds = [prove(network, quantizer.build([bits] * 3), effort=0.2).bound[0] for bits in (8, 16)]
+    return (quantizer, network, quantizer.fit(8)), *bounds
+
+
+def test_layers_are_widened_only_until_the_limit_is_met(fitted):
+    given, at_8, at_16 = fitted
+    widened = []
+    for limit in (at_8 * 1.01, at_8 * 0.9, at_16 * 1.01):
+        fit, proof = tighten(*given, limit, effort=0.2)
+        assert proof == prove(given[1], fit.program, effort=0.2) and proof.bound[0] <= limit
+        assert 0 < fit.measured_error[0] <= proof.bound[0]
+        widened.append(sum(layer.dense.bits == 16 for layer in fit.program.layers))
+    assert widened == [0, 1, 3]
+
+
+def test_a_limit_out_of_reach_says_how_near_it_came(fitted):
+    given, at_8, at_16 = fitted
+    for widen, nearest, words in ((True, at_16, "even with 16-bit"), (False, at_8, "with 8-bit.*--bits auto")):
+        with pytest.raises(qff.QffError, match=words) as refusal:
+            tighten(*given, nearest / 2, effort=0.2, widen=widen)
+        assert nearest <= float(str(refusal.value).split("bound is ")[1].split(",")[0]) <= nearest * 1.01
+
+
+def test_reading_a_proof_does_not_import_the_prover():
+    code = "import sys, qff.proof; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
