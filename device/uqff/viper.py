@@ -109,9 +109,10 @@ class _Memory(bytearray):
                 if status == _NOT_FINITE:
                     x = ptr32(arguments[4] | arguments[5] << 16 << 16)
                     v = arguments[10]
+                    key = 0x1FF  # The top bits of NaN, which is too large for a constant.
                     while v:
                         v -= 1
-                        x[v] = 0x1FF << 22  # NaN. As a constant it would not be a small integer.
+                        x[v] = key << 22
                     break
 
             elif uint(op - _CLAMP) <= uint(_S_CURVE - _CLAMP):
@@ -339,7 +340,7 @@ def bind(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) 
     values_at = _CODES_AT + 4 * codes + 4
     memory = _Memory(values_at + 4 * values)
     memory.owned = (model.data, x, y, last_status)  # An address keeps nothing alive.
-    file, *others = map(address, memory.owned)
+    file, *others = [address(buffer) for buffer in memory.owned]
     nans = 0 if model.counts_out else model.outputs
     pack_into(_ARGUMENTS, memory, 0, file + HEADER_SIZE, *(others + [8 * calcsize("P") - 32, values_at, nans]))
     return memory.run  # type: ignore[misc]
