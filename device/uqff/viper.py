@@ -340,7 +340,7 @@ def bind(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) 
     values_at = _CODES_AT + 4 * codes + 4
     memory = _Memory(values_at + 4 * values)
     memory.owned = (model.data, x, y, last_status)  # An address keeps nothing alive.
-    file, *others = [address(buffer) for buffer in memory.owned]
+    file, *others = [address(buffer) for buffer in memory.owned]  # type: ignore[arg-type]
     nans = 0 if model.counts_out else model.outputs
     pack_into(_ARGUMENTS, memory, 0, file + HEADER_SIZE, *(others + [8 * calcsize("P") - 32, values_at, nans]))
     return memory.run  # type: ignore[misc]

@@ -3,7 +3,8 @@
 import json
 import zlib
 from collections.abc import Iterable
-from typing import Any
+from decimal import ROUND_DOWN, ROUND_HALF_EVEN, Context
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,20 @@ from qff.units import Counts
 _LARGEST = 1 << 26
 
 
-def _short(values: Iterable[float], digits: int) -> list[float]:
-    return [float(f"{value:.{digits}g}") for value in values]
+class Notes(NamedTuple):
+    """Stored as an array: keys would be a noticeable part of a small file."""
+
+    layers: Any
+    counts: Any
+    named_inputs: Any
+    rule: Any
+    measured_error: Any
+    proof: Any
+
+
+def _short(values: Iterable[float], digits: int, rounding: str = ROUND_HALF_EVEN) -> list[float]:
+    context = Context(digits, rounding)
+    return [float(context.create_decimal(float(value))) for value in values]
 
 
 def _shared(values: Floats) -> list[float]:
@@ -31,20 +44,20 @@ def _layer_notes(layer: IntegerLayer) -> list[Any]:
 
 def pack_notes(contents: Contents) -> bytes:
     program, proof, decision = contents.program, contents.proof, contents.decision
-    notes = {
-        "layers": [_layer_notes(layer) for layer in program.layers],
-        "counts": [c and [c.gain.tolist(), c.offset.tolist()] for c in (program.input_counts, program.output_counts)],
-        "named": contents.named_inputs,
-        "rule": decision and [decision.rule, decision.threshold],
-        "measured": contents.measured_error and _short(contents.measured_error, 3),
-        "proof": proof
-        and [_short(proof.found, 4), list(map(bool, proof.loose)), bool(proof.never_clips), proof.margin],
-    }
+    notes = Notes(
+        [_layer_notes(layer) for layer in program.layers],
+        [c and [c.gain.tolist(), c.offset.tolist()] for c in (program.input_counts, program.output_counts)],
+        contents.named_inputs,
+        decision and [decision.rule, decision.threshold],
+        contents.measured_error and _short(contents.measured_error, 3),
+        proof
+        and [_short(proof.found, 3, ROUND_DOWN), list(map(int, proof.loose)), int(proof.never_clips), proof.margin],
+    )
     return zlib.compress(json.dumps(notes, separators=(",", ":")).encode(), 9, wbits=-15)
 
 
-def unpack_notes(section: memoryview) -> dict[str, Any]:
-    return json.loads(zlib.decompressobj(wbits=-15).decompress(section, _LARGEST))
+def unpack_notes(section: memoryview) -> Notes:
+    return Notes(*json.loads(zlib.decompressobj(wbits=-15).decompress(section, _LARGEST)))
 
 
 def unpack_scale(step: list[float], zero: list[float], neurons: int) -> Scale:

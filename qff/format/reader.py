@@ -2,14 +2,14 @@
 
 import zlib
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from qff.errors import QffError
 from qff.format import records
 from qff.format.contents import Contents
-from qff.format.notes import unpack_counts, unpack_notes, unpack_scale
+from qff.format.notes import Notes, unpack_counts, unpack_notes, unpack_scale
 from qff.format.self_test import expected_checksum, stored_rows
 from qff.network import Decision
 from qff.overflow import check_overflow
@@ -50,15 +50,15 @@ def decode(data: bytes) -> Contents:
     return contents
 
 
-def _contents(file: Layout, notes: dict[str, Any]) -> Contents:
+def _contents(file: Layout, notes: Notes) -> Contents:
     inputs, outputs, classes = map(file.names, range(3))
     if (len(inputs), len(outputs)) != (file.inputs, file.outputs):
         raise ValueError("it has the wrong number of names")
-    decision = Decision(classes, *notes["rule"]) if classes else None
-    measured = notes["measured"] and _for_each_output(notes["measured"], file)
+    decision = Decision(classes, *notes.rule) if classes else None
+    measured = notes.measured_error and _for_each_output(notes.measured_error, file)
     proof = None
-    if notes["proof"]:
-        found, loose, never_clips, margin = notes["proof"]
+    if notes.proof:
+        found, loose, never_clips, margin = notes.proof
         bounds = np.frombuffer(file.data, "<f4", file.outputs, file.errors_at).tolist()
         proof = Proof(
             tuple(bound if bound >= 0 else None for bound in bounds),
@@ -67,20 +67,20 @@ def _contents(file: Layout, notes: dict[str, Any]) -> Contents:
             bool(never_clips),
             None if margin is None else float(margin),
         )
-    return Contents(_program(file, notes), inputs, outputs, bool(notes["named"]), decision, measured or None, proof)
+    return Contents(_program(file, notes), inputs, outputs, bool(notes.named_inputs), decision, measured or None, proof)
 
 
 def _for_each_output(values: list[float], file: Layout) -> tuple[float, ...]:
     return tuple(np.array(values, np.float64).reshape(file.outputs).tolist())
 
 
-def _program(file: Layout, notes: dict[str, Any]) -> Program:
+def _program(file: Layout, notes: Notes) -> Program:
     stages = deque(_Stage(*stage) for stage in file.stages)
     first, last = stages.popleft(), stages.pop()
     low, high, _ = stored_rows(file).astype(np.float64) + 0.0
     inputs = records.unpack_inputs(file.data[first.payload_at :], file.counts_in, first.shift, low, high)
     layers, width = [], file.inputs
-    for name, neurons, *scales in notes["layers"]:
+    for name, neurons, *scales in notes.layers:
         stage = stages.popleft()
         bits = {layout.DENSE8: 8, layout.DENSE16: 16}[stage.op]
         dense = records.unpack_dense(file.data[stage.payload_at :], bits, stage.width, stage.size, (neurons, width))
@@ -94,7 +94,7 @@ def _program(file: Layout, notes: dict[str, Any]) -> Program:
     if stages or width != file.outputs:
         raise ValueError("its notes do not match its stages")
     outputs = records.unpack_outputs(file.data[last.payload_at :], file.counts_out, width)
-    counts = unpack_counts(notes["counts"][0], file.inputs), unpack_counts(notes["counts"][1], width)
+    counts = unpack_counts(notes.counts[0], file.inputs), unpack_counts(notes.counts[1], width)
     return Program(inputs, tuple(layers), finish, outputs, *counts)
 
 
