@@ -39,7 +39,7 @@ class Quantizer:
     ) -> None:
         rows = checked_calibration(network, calibration)
         box = input_box(network, rows, ranges, input_counts)
-        samples = draw_samples(box, rows)
+        samples = draw_samples(box, rows, network.layers[0].weights)
         self._depth = len(network.layers)
         self._assembler = Assembler(network, box, samples, output_counts)
         self._judge = Judge(network, box, samples)

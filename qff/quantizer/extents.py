@@ -28,7 +28,10 @@ class Extent(NamedTuple):
 
 def layer_extents(network: Network, box: Box, samples: Samples) -> list[Extent]:
     low, high = box.physical_ends(*box.cover)
-    typical, across = box.physical(samples.typical), box.physical(np.vstack([samples.uniform, samples.corners]))
+    typical, across = (
+        box.physical(samples.typical),
+        box.physical(np.vstack([samples.uniform, samples.corners, samples.seen])),
+    )
     extents = []
     for number, layer in enumerate(network.layers, 1):
         centre, radius = layer.weights @ (low + high) / 2 + layer.bias, np.abs(layer.weights) @ (high - low) / 2

@@ -31,5 +31,6 @@ def encode_inputs(box: Box, typical: Floats, reader: Reader) -> tuple[Inputs, Sc
     unit = 1.0 if box.counts else 2.0**exponent
     offset = np.rint(middle / unit)
     zero = offset * unit + np.maximum(step - unit, 0) / 2  # A shift floors: a code stands for its values' mean.
-    stage = Inputs(bool(box.counts), box.low, box.high, *np.array([exponent, offset, boost], dtype=np.int64), narrow)
+    exponents, offsets, boosts = np.array([exponent, offset, boost], dtype=np.int64)
+    stage = Inputs(bool(box.counts), box.low, box.high, exponents, offsets, boosts, narrow)
     return stage, Scale(step * gain, box.physical(zero))

@@ -7,7 +7,7 @@ import numpy as np
 from qff.arrays import Floats
 
 RANGE_SHARE = 0.03  # Of the codes' variance: the part of the fit that looks after rows across the ranges.
-EVEN_SHARE = 0.5  # Added to each row's importance, whose mean is 1, so that a few rows cannot take over.
+EVEN_SHARE = 0.3  # Added to each row's importance, whose mean is 1, so that a few rows cannot take over.
 
 
 class Moments(NamedTuple):
@@ -47,9 +47,9 @@ def _shares(importance: Floats, energy: Floats, typical: int) -> Floats:
         weight = part / np.maximum(part.mean(axis=1, keepdims=True), 1e-300) + EVEN_SHARE
         return weight / weight.sum(axis=1, keepdims=True)
 
-    across = RANGE_SHARE * energy[:typical].mean() / energy[typical:].mean()
-    shares = spread_over(importance[:, :typical]), across * spread_over(importance[:, typical:])
-    return np.hstack(shares) / (1 + across)
+    across = RANGE_SHARE / (1 + energy[typical:] / energy[:typical].mean())  # Far rows would otherwise dominate.
+    shares = np.hstack([spread_over(importance[:, :typical]), across * spread_over(importance[:, typical:])])
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 def _covariance(centred: Floats, share: Floats) -> Floats:

@@ -1,25 +1,20 @@
 """Gives each input its range: the user's own, or one derived from the calibration rows."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
-from qff.quantizer.decimals import round_down, round_up
+from qff.quantizer.tails import derive_ranges
 from qff.units import Counts
 
 Range = tuple[float, float]
 
-MARGIN = 0.25  # Of the seen width, on each side.
-FLAGGED_SHARE = 0.002  # Aimed for. It leaves room under 1% for tails that are heavier than exponential.
-TAIL_ROWS = 8
-TAILS_COVERED = 4.0  # Past a derived range: a value there is flagged, but still answered well.
-OVERSHOOT = 0.02  # The same for any range, as a share of its width.
-NARROW = 1 / 16  # Of the median input's effect on the first layer.
+OVERSHOOT = 0.02  # Of its width: a value this far past a range is flagged, but still answered well.
 MAX_FLOAT = 1e30
 MAX_COUNT = (1 << 30) - 1
 MAX_COUNTS_WIDE = 1 << 28
@@ -33,6 +28,7 @@ class Box:
     low: Floats
     high: Floats
     cover: tuple[Floats, Floats]  # A little wider: what the codes should hold.
+    stated: NDArray[np.bool_]  # Whether the user gave the range.
     counts: Counts | None
 
     def physical(self, given: Floats) -> Floats:
@@ -72,7 +68,7 @@ def input_box(network: Network, rows: Floats, ranges: Sequence[Range | None] | N
     stated = [own if override is None else override for override, own in pairs]
     derived = np.array([pair is None for pair in stated])
     if derived.any() and not len(rows):
-        names = [_name(network, index) for index in np.flatnonzero(derived)]
+        names = [_name(network, index) for index, pair in enumerate(stated) if pair is None]
         listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
         raise QffError(f"no range for {listed}; give --calibration ROWS or --range NAME=LO:HI")
     ends = np.array([(0.0, 0.0) if pair is None else pair for pair in stated], dtype=np.float64).T
@@ -80,41 +76,15 @@ def input_box(network: Network, rows: Floats, ranges: Sequence[Range | None] | N
     beyond = np.zeros_like(ends)
     if derived.any():
         _check_ends(network, np.array([rows.min(axis=0), rows.max(axis=0)]) * derived, MAX_FLOAT / 100)
-        seen, tails = _seen(rows)
-        ends[:, derived] = _derive(seen, tails, len(rows), network.layers[0].weights)[:, derived]
-        beyond = TAILS_COVERED * tails * derived
+        found, past = derive_ranges(rows, network.layers[0].weights)
+        ends[:, derived], beyond[:, derived] = found[:, derived], past[:, derived]
     beyond = np.maximum(beyond, OVERSHOOT * (ends[1] - ends[0]))
     ends, cover = (np.sort(_board_units(pair, counts), axis=0) for pair in (ends, ends + _OUTWARD * beyond))
     ends = _representable(np.where(derived & bool(counts), _OUTWARD * np.ceil(_OUTWARD * ends), ends), counts)
     if counts:
         _check_counts(network, ends)
         cover = np.clip(cover, ends[0] - MAX_COUNTS_WIDE / 4, ends[1] + MAX_COUNTS_WIDE / 4).clip(-MAX_COUNT, MAX_COUNT)
-    return Box(ends[0], ends[1], (np.minimum(cover[0], ends[0]), np.maximum(cover[1], ends[1])), counts)
-
-
-def _seen(rows: Floats) -> tuple[Floats, Floats]:
-    """Each input's lowest and highest value, and the length of the tail at each: how far its last few rows spread."""
-    count = min(TAIL_ROWS, len(rows) - 1)
-    ordered = np.sort(rows, axis=0)
-    excess = np.array([ordered[count] - ordered[:count], ordered[len(rows) - count :] - ordered[-1 - count]])
-    return ordered[[0, -1]], excess.sum(axis=1) / max(count, 1)
-
-
-def _derive(seen: Floats, tails: Floats, rows: int, weights: Floats) -> Floats:
-    # In an exponential tail, one new row in `rows` passes the last one seen, and e times fewer for each length more.
-    lengths = math.log(tails.size / rows / FLAGGED_SHARE)
-    width = np.maximum(seen[1] - seen[0], _least_width(seen[0], seen[1], weights))
-    margins = (width - (seen[1] - seen[0])) / 2 + np.maximum(MARGIN * width, lengths * tails)
-    return np.array([round_down(seen[0] - margins[0], width / 50), round_up(seen[1] + margins[1], width / 50)])
-
-
-def _least_width(low: Floats, high: Floats, weights: Floats) -> Floats:
-    """A constant or narrow input may move the first layer as far as the median input does."""
-    width, leverage = high - low, np.maximum(np.abs(weights).max(axis=0), 1e-200)
-    effect = width * leverage
-    median_effect, median_width = (np.median(v[width > 0]) if width.any() else 1.0 for v in (effect, width))
-    plausible = np.maximum(np.abs(high), median_width)  # Keeps the range of an unused input readable.
-    return np.where(effect < NARROW * median_effect, np.minimum(median_effect / leverage, plausible), 0)
+    return Box(ends[0], ends[1], (np.minimum(cover[0], ends[0]), np.maximum(cover[1], ends[1])), ~derived, counts)
 
 
 def _check_ends(network: Network, ends: Floats, limit: float) -> None:

@@ -28,7 +28,8 @@ class Samples:
     seen: Floats  # Both kinds of calibration row.
 
 
-def draw_samples(box: Box, calibration: Floats) -> Samples:
+def draw_samples(box: Box, calibration: Floats, weights: Floats) -> Samples:
+    """``weights`` are the first layer's."""
     random = np.random.default_rng(SEED)
     low, high = box.physical_ends(box.low, box.high)
 
@@ -42,11 +43,19 @@ def draw_samples(box: Box, calibration: Floats) -> Samples:
     return Samples(
         typical=box.given(_with_neighbours(rows[~held], random)),
         uniform=box.given(uniform(DRAWN_ROWS)),
-        corners=np.where(random.random((DRAWN_ROWS // 2, len(low))) < 0.5, box.low, box.high),
+        corners=box.given(_corners(box, weights, random)),
         held_out=box.given(rows[held]),
         around_held_out=box.given(_with_neighbours(rows[held], random)),
         seen=box.given(rows),
     )
+
+
+def _corners(box: Box, weights: Floats, random: np.random.Generator) -> Floats:
+    """Random corners. Ranges that the user stated are taken at their word: they also drive each neuron furthest."""
+    upper = random.random((DRAWN_ROWS // 2 + 2 * len(weights), len(box.low))) < 0.5
+    upper[DRAWN_ROWS // 2 :, box.stated] = np.vstack([weights > 0, weights < 0])[:, box.stated]
+    low, high = box.physical_ends(box.low, box.high)
+    return np.where(upper, high, low)
 
 
 def _with_neighbours(rows: Floats, random: np.random.Generator) -> Floats:

@@ -1,0 +1,43 @@
+"""Derives ranges from calibration rows, by how each input's values thin out towards their ends."""
+
+import math
+
+import numpy as np
+
+from qff.arrays import Floats
+from qff.quantizer.decimals import round_down, round_up
+
+MARGIN = 0.25  # The least on each side, as a share of the seen width.
+FLAGGED_SHARE = 0.002  # Aimed for. It leaves room under 1% for tails that are heavier than exponential.
+TAIL_ROWS = 8
+TAILS_COVERED = 2.0
+MAX_STRETCH = 8.0
+NARROW = 1 / 16  # Of the median input's effect on the first layer.
+
+
+def derive_ranges(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Each input's low and high end, and how far past each end its codes should go. ``weights`` read the inputs."""
+    ordered, count = np.sort(rows, axis=0), min(TAIL_ROWS, len(rows) - 1)
+    seen, starts, median = ordered[[0, -1]], ordered[[count, -1 - count]], ordered[len(rows) // 2]
+    excess = np.array([starts[0] - ordered[:count], ordered[len(rows) - count :] - starts[1]])
+    tails = excess.sum(axis=1) / max(count, 1)
+
+    # In an exponential tail, one new row in len(rows) passes the last one seen, and e times fewer for each length more.
+    lengths = math.log(tails.size / len(rows) / FLAGGED_SHARE)
+    width = np.maximum(seen[1] - seen[0], _least_width(seen[0], seen[1], weights))
+    margins = (width - (seen[1] - seen[0])) / 2 + np.maximum(MARGIN * width, lengths * tails)
+    ends = np.array([round_down(seen[0] - margins[0], width / 50), round_up(seen[1] + margins[1], width / 50)])
+
+    # A tail that is long for where it starts follows a power law: the next outlier is a multiple of the last.
+    heaviness = tails / np.where(starts == median, np.inf, np.abs(starts - median))
+    outlier = np.abs(seen - median) * np.minimum(1 + heaviness, MAX_STRETCH**0.5) ** 2
+    return ends, np.maximum(TAILS_COVERED * tails, outlier - np.abs(ends - median))
+
+
+def _least_width(low: Floats, high: Floats, weights: Floats) -> Floats:
+    """A constant or narrow input may move the first layer as far as the median input does."""
+    width, leverage = high - low, np.maximum(np.abs(weights).max(axis=0), 1e-200)
+    effect = width * leverage
+    median_effect, median_width = (np.median(v[width > 0]) if width.any() else 1.0 for v in (effect, width))
+    plausible = np.maximum(np.abs(high), median_width)  # Keeps the range of an unused input readable.
+    return np.where(effect < NARROW * median_effect, np.minimum(median_effect / leverage, plausible), 0)
