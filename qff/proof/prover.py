@@ -18,17 +18,17 @@ from qff.proof.splitting import Cover
 
 MOST_EFFORT = 1000.0
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-_EXPLORING, _SPLITTING, _CLIPPING, _CLIMBING = 0.2, 0.65, 0.05, 0.1  # Shares of the budget.
+_EXPLORING, _SPLITTING, _CLIPPING, _CLIMBING = 0.17, 0.7, 0.05, 0.08  # Shares of the budget.
 _TRIAL = 0.08  # Of the work for splitting.
-_CLEAR_LEAD = 1.2  # Cheap boxes gain faster, so certified ones must lead the trial by this much.
-_NEAR, _LEAST_GAIN = 0.1, 0.01
+_NEAR, _LEAST_GAIN = 0.1, 0.01  # Shares of a bound, at an effort of 1.
 
 
 def budget(network: Network, effort: float) -> float:
     """Work is counted from the sizes of arrays, in about a nanosecond of a desktop's time."""
     if not 0 < effort <= MOST_EFFORT:
         raise QffError(f"the proof's effort must be above 0 and at most {MOST_EFFORT:g}, not {effort:g}")
-    return effort * min(8e7 * math.sqrt(sum(layer.weights.size for layer in network.layers)), 2e10)
+    weights = sum(layer.weights.size for layer in network.layers)
+    return effort * min(2e8 + 5e6 * weights, 4.5e9 + 3.5e5 * weights, 1.5e10)
 
 
 def prove(
@@ -95,7 +95,7 @@ def _covers(
         if difference.certificate_work < work / 2:
             covers.append(Cover(difference, program.inputs, certified=True))
             narrow(covers[1], work * _TRIAL)
-            chosen = covers[int((covers[0].bound / covers[1].bound).mean() > _CLEAR_LEAD)]
+            chosen = covers[int((covers[0].bound / covers[1].bound).mean() > 1)]
         narrow(chosen, work - sum(cover.work for cover in covers if cover is not chosen))
     return covers
 

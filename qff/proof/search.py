@@ -10,7 +10,7 @@ from qff.program import Program
 from qff.proof import sources
 from qff.proof.forms import Flags, Span
 
-_MOST_VALUES = 1 << 21  # In one batch of rows.
+_MOST_VALUES = 1 << 20  # In one batch of rows.
 _CLIMBERS, _ROUNDS = 128, 6  # For each output at the start. Each round drops the worse half.
 _BROOD = 24
 _NUDGE = 1e-6
@@ -29,6 +29,7 @@ class Search:
         alike = [weights.shape for weights, _ in board] == [weights.shape for weights, _ in self._exact]
         self._board = board if alike else self._exact
         self._widest = max(max(layer.weights.shape) for layer in network.layers)
+        self._most_rows = _MOST_VALUES // max(network.inputs, network.outputs)
         neurons = network.inputs * 3 + sum(len(layer.bias) for layer in network.layers)
         self.row_work = 25 * neurons + sum(layer.weights.size for layer in network.layers) / 10
 
@@ -75,7 +76,7 @@ class Search:
 
     def explore(self, work: float, seeds: Floats | None = None) -> None:
         """Draw rows all over the ranges, then climb from the worst of them and of the ``seeds``."""
-        count = int(np.clip(work / self.row_work / 6, 256, _MOST_VALUES // max(self._network.inputs, len(self.found))))
+        count = int(np.clip(work / self.row_work / 6, 256, self._most_rows))
         spread = self._random.uniform(-1, 1, (count, self._network.inputs))
         spread *= self._random.choice([0.5, 1, 1, 2, 1e9], (count, 1))  # Errors are largest on faces and at corners.
         rows = self._range.middle + self._range.half * spread
@@ -86,10 +87,10 @@ class Search:
         self.climb(work * 5 / 6, rows)
 
     def climb(self, work: float, starts: Floats) -> None:
-        starts = self.allowed(np.concatenate([self.worst_rows, starts]))
+        starts = self.allowed(np.concatenate([self.worst_rows[: self._most_rows], starts[: 3 * self._most_rows]]))
         errors, outputs = self.errors(starts), len(self.found)
         children = work / self.row_work / _ROUNDS
-        most = min(children / 6, _MOST_VALUES / self._network.inputs) / _BROOD
+        most = min(children / 6, self._most_rows) / _BROOD
         each = int(np.clip(most // outputs, 1, min(_CLIMBERS, len(starts))))
         aims = np.argsort(-self.found, kind="stable")[: max(int(most), 4)]
         best = np.argsort(-np.abs(errors[:, aims]), axis=0, kind="stable")[:each]

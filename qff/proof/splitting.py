@@ -7,6 +7,8 @@ from qff.proof.difference import Difference
 from qff.proof.forms import Flags, Span
 from qff.stages import Inputs
 
+_WORTH_A_CALL = 1e7
+
 
 class Cover:
     """Every input inside the ranges lies in one of these boxes, so the largest of their bounds holds for all."""
@@ -29,7 +31,9 @@ class Cover:
     @property
     def _count(self) -> int:
         """How many boxes to halve at once: enough to fill a batch, and few enough to choose well."""
-        least = 1 if self._certified else min(self._difference.batch // 2, 32)
+        least = min(self._difference.batch // 2, 32)
+        if self._certified:
+            least = min(least, int(_WORTH_A_CALL / self._difference.certificate_work))
         return min(max(least, len(self.bounds) // 16, 1), len(self.bounds))
 
     def urgency(self, weights: Floats) -> Floats:

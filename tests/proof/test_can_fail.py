@@ -155,22 +155,17 @@ def truncating_inputs(self, rows, original=Inputs.run):
     return original(self, np.clip(np.floor(rows * 2.0**-self.exponent) * 2.0**self.exponent, self.low, self.high))
 
 
-def quantized(hidden):
-    case = recipe((1, 3, 1), hidden, bits=16, seed=1)
-    return case.network, case.program
-
-
 @pytest.mark.parametrize(
-    ("make", "patch"),
+    ("case", "patch"),
     [
-        (lambda: quantized("relu"), (Rescale, "run", truncating_rescale)),
-        (lambda: quantized("sigmoid"), (Curve, "levels", truncating_table)),
-        (lambda: pair(counts=False), (Inputs, "run", truncating_inputs)),
+        (pair(1 / 32, dense=dense(bias=16, last=5)), (Rescale, "run", truncating_rescale)),
+        (SOURCES["rounding in a table"][0], (Curve, "levels", truncating_table)),
+        (SOURCES["input rounding"][0], (Inputs, "run", truncating_inputs)),
     ],
     ids=["rescale", "table", "inputs"],
 )
-def test_truncating_instead_of_rounding_is_caught(make, patch, monkeypatch):
-    network, program = make()
+def test_truncating_instead_of_rounding_is_caught(case, patch, monkeypatch):
+    network, program = case
     proof = prove(network, program)
     check_every_code(network, program, proof)
     checks.assert_unbiased(network, program)

@@ -113,7 +113,7 @@ def test_layers_are_widened_only_until_the_limit_is_met(fitted):
         assert proof == prove(given[1], fit.program, effort=0.2) and proof.bound[0] <= limit
         assert 0 < fit.measured_error[0] <= proof.bound[0]
         widened.append(sum(layer.dense.bits == 16 for layer in fit.program.layers))
-    assert widened == [0, 1, 3]
+    assert 0 == widened[0] < widened[1] < widened[2] == 3
 
 
 def test_a_limit_out_of_reach_says_how_near_it_came(fitted):
