@@ -3,12 +3,11 @@
 from array import array
 from struct import pack, pack_into, unpack, unpack_from
 
-from .frames import NEEDS_BYTES, as_function
 from .layout import NOT_FINITE, crc32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Generator, Iterable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from .layout import Layout
@@ -18,22 +17,12 @@ class RangeError(ValueError):
     """``predict`` has no answer that can be trusted."""
 
 
-def _decisions(model: "Layout", y: memoryview, last_status: bytearray) -> "Generator[int | None, None, None]":
-    # A threshold competes as a first score. Scores are compared by their bits, in halves: floats would allocate.
-    halves = array("H", pack("<I", model.threshold) + bytes(4 * model.outputs))
-    whole, first, end = "%ds" % (4 * model.outputs), 0 if model.has_threshold else 2, len(halves)
-    positive = 0xFFFF if model.lowest_wins else 0
-    negative = positive if model.counts_out else positive ^ 0xFFFF
-    while True:
-        pack_into(whole, halves, 4, bytes(y) if NEEDS_BYTES else y)
-        best = best_high = best_low = -1
-        for i in range(first, end, 2):
-            high = halves[i + 1]
-            invert = positive if high < 0x8000 else negative
-            high ^= (invert & 0x7FFF) | (positive & 0x8000) ^ 0x8000
-            if high >= best_high and (high > best_high or halves[i] ^ invert > best_low):
-                best, best_high, best_low = i, high, halves[i] ^ invert
-        yield None if last_status[0] == NOT_FINITE else best - first >> 1
+def _bind_decision(model: "Layout", y: memoryview, last_status: bytearray) -> "Callable[[], int | None]":
+    try:
+        from .decide_viper import bind
+    except (SyntaxError, ValueError, ImportError):
+        from .decide import bind
+    return bind(model, y, last_status)
 
 
 def _no_decision() -> int:
@@ -46,14 +35,16 @@ class Net:
         self._input_type = "i" if model.counts_in else "f"
         self._input = x = memoryview(array(self._input_type, bytes(4 * model.inputs)))
         self._output = y = memoryview(array("i" if model.counts_out else "f", bytes(4 * model.outputs)))
+        try:  # MicroPython reads an instance before its class, so the properties then cost nothing but still guard.
+            object.__setattr__(self, "input", x)
+            object.__setattr__(self, "output", y)
+        except AttributeError:
+            pass
         last_status = bytearray(1)
         self.backend = backend
         self.run = kernel.bind(model, x, y, last_status)
         self.classes = model.names(2)
-        self.decision = _no_decision
-        if self.classes:
-            self.decision = as_function(lambda: _decisions(model, y, last_status))
-            self.decision()  # The first call allocates.
+        self.decision = _bind_decision(model, y, last_status) if self.classes else _no_decision
         self._self_test()
         last_status[0] = NOT_FINITE  # Nothing is decided before the first run.
 

@@ -167,7 +167,10 @@ show(locked(loop))"""
 
 
 @pytest.mark.parametrize("backend", ["viper", "python"])
-def test_no_frame_is_tried_on_the_heap(backend, on_board):
+def test_no_frame_is_tried_on_the_heap(backend, on_board, tmp_path):
+    copy_uqff(tmp_path)
+    if backend == "python":
+        (tmp_path / "uqff" / "decide_viper.py").unlink()
     # Such a frame passes under heap_lock, and is freed at once, but can start a collection.
     script = f"""
 net = uqff.load('fault.qff', '{backend}')
@@ -220,7 +223,7 @@ def identity(tmp_path, count, **options):
 
 @pytest.mark.parametrize("gain", [None, 1e-5, -1e-5])
 @pytest.mark.parametrize("rule", ["highest", "lowest", 0.0, -1.5, 2.0])
-def test_decision_follows_the_rule(rule, gain, on_board, tmp_path):
+def test_decision_follows_the_rule(rule, gain, rig, on_board, tmp_path):
     count = 3 if isinstance(rule, str) else 1
     model = identity(tmp_path, count, decision=rule, classes=["a", "b", "c"][: max(count, 2)], output_counts=gain)
     model.save(tmp_path / "decide.qff")
@@ -236,7 +239,7 @@ for row in {rows.tolist()} + [[float('inf')] * {count}]:
         net.input[i] = value
     net.run()
     show(locked(net.decision))"""
-    first, *decided, last = on_board("wasm", script)
+    first, *decided, last = on_board(rig, script)
     assert (first, last) == ([None, list(model.decision.classes)], [None])
     assert [index for (index,) in decided] == expected.tolist()
 
