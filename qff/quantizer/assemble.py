@@ -10,18 +10,19 @@ from qff.arrays import Floats, Ints
 from qff.network import Layer, Network
 from qff.overflow import SMALL_INT, OverflowRisk, check_overflow
 from qff.program import IntegerLayer, Program, Scale
-from qff.quantizer.curves import encode_activation
+from qff.quantizer.curves import code_scale, encode_activation
 from qff.quantizer.equalise import Reader
 from qff.quantizer.extents import Interval, layer_extents
 from qff.quantizer.importance import importances, of_neurons
 from qff.quantizer.inputs import encode_inputs
 from qff.quantizer.moments import moments
-from qff.quantizer.outputs import encode_outputs
+from qff.quantizer.outputs import Ending, encode_outputs
 from qff.quantizer.ranges import Box
 from qff.quantizer.refit import refit
 from qff.quantizer.rounding import round_layer
 from qff.quantizer.samples import Samples
-from qff.stages import Dense
+from qff.quantizer.tables import Encoding
+from qff.stages import Curve, Dense
 from qff.units import Counts
 
 WORK = 1 << 33  # Multiply-adds for giving each neuron its own covariance. The smallest layers get them first.
@@ -35,6 +36,7 @@ class _Caution(NamedTuple):
 
 
 _HOPEFUL, _SAFE = _Caution(72, 1.125), _Caution(129, 4.0)
+_TRIES = 3
 
 
 class Assembler:
@@ -54,25 +56,36 @@ class Assembler:
         try:
             return self._attempt(widths, _HOPEFUL)
         except OverflowRisk:
+            pass
+        try:
             return self._attempt(widths, _SAFE)
+        except OverflowRisk as risk:
+            raise OverflowRisk(
+                f"{risk}: its values are too large; narrow the input ranges, or check the weights"
+            ) from None
 
     def _attempt(self, widths: Sequence[int], caution: _Caution) -> Program:
-        network = self._network
         readers = [self._reader(index, bits, caution) for index, bits in enumerate(widths)]
         inputs, scale = encode_inputs(self._box, self._rows[: self._typical], readers[0])
         codes, _ = inputs.run(self._rows)
         layers = []
-        for index, layer in enumerate(network.layers[:-1]):
+        for index, (layer, extent) in enumerate(zip(self._network.layers, self._extents, strict=True)):
             reach = _reach(layer, scale, readers[index], caution)
-            curve, before, after = encode_activation(layer.activation, self._extents[index], reach, readers[index + 1])
-            dense = self._dense(readers[: index + 1], codes, scale, before)
-            layers.append(IntegerLayer(dense, curve, layer.activation.name, before, after))
-            codes, _ = curve.run(dense.run(codes))
-            scale = Scale(after.step, after.real(np.array(curve.centre)))
-        last = network.layers[-1]
-        end = encode_outputs(network, self._extents[-1], _reach(last, scale, readers[-1], caution), self._output_counts)
-        dense = self._dense(readers, codes, scale, end.before)
-        layers.append(IntegerLayer(dense, end.activation, last.activation.name, end.before, end.after))
+            for _ in range(_TRIES):
+                form: Encoding | Ending
+                if index + 1 < len(readers):
+                    form = encode_activation(layer.activation, extent, reach, readers[index + 1])
+                else:
+                    form = end = encode_outputs(self._network, extent, reach, self._output_counts)
+                dense = self._dense(readers[: index + 1], codes, scale, form.before)
+                values = dense.run(codes)
+                if not (isinstance(form.activation, Curve) and form.activation.run(values)[1].any()):
+                    break
+                # A neuron whose terms cancel can be narrower than its own error.
+                extent = extent.padded(4 * np.abs(form.before.real(values) - self._values[index]).max(axis=0))
+            layers.append(IntegerLayer(dense, form.activation, layer.activation.name, form.before, form.after))
+            if isinstance(form.activation, Curve):
+                codes, scale = form.activation.run(values)[0], code_scale(form.activation, form.after)
         program = Program(inputs, tuple(layers), end.finish, end.outputs, self._box.counts, self._output_counts)
         check_overflow(program)
         return program

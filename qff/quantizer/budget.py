@@ -20,7 +20,7 @@ _NOISE = 1e-14  # What float64 leaves of terms that cancel.
 class Judge:
     def __init__(self, network: Network, box: Box, samples: Samples) -> None:
         self._network, self._box, self._samples = network, box, samples
-        self._allowed = _default_allowance(network, self._expected(samples.seen), self._expected(samples.uniform))
+        self._allowed = _default_allowance(network, box.physical(samples.seen), box.physical(samples.uniform))
 
     def largest_error(self, program: Program) -> Floats:
         return self._errors(program, self._samples.held_out)[0].max(axis=0)
@@ -84,13 +84,17 @@ class Judge:
         return np.diff(errors)
 
 
-def _default_allowance(network: Network, seen: Floats, across: Floats) -> Floats:
+def _default_allowance(network: Network, seen_rows: Floats, uniform_rows: Floats) -> Floats:
+    last, mapping = network.layers[-1].activation, network.output_map
+    seen, across, scale = network.predict(seen_rows), network.predict(uniform_rows), np.abs(mapping.scale)
     size = np.abs(seen).max(axis=0)
     rounding = np.maximum(size * 2.0**-22, np.finfo(np.float32).tiny)  # What a float32 output cannot avoid.
-    spread = np.maximum(np.ptp(seen, axis=0), LEAST_SPREAD * np.ptp(across, axis=0))
+    # An output that rests at a limit hardly moves, though the value before its activation does.
+    between_limits = np.ptp(mapping(last(np.array([[-1e30], [1e30]]))), axis=0)
+    unlimited = np.minimum(np.ptp(network.trace(seen_rows)[-1].before, axis=0) * scale, between_limits)
+    spread = np.maximum(np.ptp(seen, axis=0), LEAST_SPREAD * np.maximum(np.ptp(across, axis=0), unlimited))
     constant = np.ptp(np.vstack([seen, across]), axis=0) <= np.maximum(size * 1e-12, _NOISE)
     spread = np.where(constant, LEAST_SPREAD * np.where(size > _NOISE, size, 1), spread)
-    last, scale = network.layers[-1].activation.name, np.abs(network.output_map.scale)
     # A scaled sigmoid is a bounded regression, and no probability.
-    probability = (last == "softmax") | (last == "sigmoid") & (scale == 1)
+    probability = (last.name == "softmax") | (last.name == "sigmoid") & (scale == 1)
     return np.where(probability, PROBABILITY_ERROR * scale, SHARE_OF_SPREAD * spread) + rounding

@@ -6,10 +6,11 @@ import numpy as np
 
 from qff.activations import Activation, Ramp
 from qff.arrays import Floats
+from qff.errors import QffError
 from qff.program import Scale
 from qff.quantizer.decimals import preferred, round_down
 from qff.quantizer.equalise import Reader, equalised
-from qff.quantizer.extents import Extent, Interval, image
+from qff.quantizer.extents import Extent, Interval
 from qff.quantizer.rescale import least_step
 from qff.quantizer.tables import SEGMENT, Encoding, smooth_curve, tailed_table
 from qff.stages import Curve
@@ -20,10 +21,16 @@ _SMALLEST_STEP = 1e-60
 def encode_activation(activation: Activation, extent: Extent, reach: Interval, reader: Reader) -> Encoding:
     """``reach`` bounds the value before the activation over every possible code."""
     if ramp := activation.ramp:
+        if not ramp.gain:
+            raise QffError(f"{activation.name} with a gain of 0 ignores its input; check the model")
         return _ramp(ramp, extent, reach, reader)
     if activation.name == "leaky_relu":
         return _leaky(activation, extent, reach, reader)
     return smooth_curve(activation, extent, reach, reader.top)
+
+
+def code_scale(curve: Curve, levels: Scale) -> Scale:
+    return Scale(levels.step, levels.zero + levels.step * curve.centre)
 
 
 def _ramp(ramp: Ramp, extent: Extent, reach: Interval, reader: Reader) -> Encoding:
@@ -49,20 +56,18 @@ def _ramp(ramp: Ramp, extent: Extent, reach: Interval, reader: Reader) -> Encodi
 
 
 def _leaky(activation: Activation, extent: Extent, reach: Interval, reader: Reader) -> Encoding:
-    """One table suits every neuron, because scaling the value scales the result."""
+    """One table suits every neuron, because scaling the value scales the result. It goes twice as far below zero."""
     (slope,) = activation.parameters
-    shift = max(1, 16 - reader.code_bits)
-    segment = SEGMENT >> shift
-    segments = max(1, int(2 * reader.top / (1 + 2 * abs(slope))) // segment)
-    unit = tailed_table(activation, 1.0, shift, -segments, 0, reader.top, flag_below=True)
-    _, highest = image(activation, extent.wanted)
-    above = np.maximum(highest, 0) / (reader.top + unit.after.zero)
-    finest = np.maximum(
-        np.maximum(above, extent.wanted[0] / unit.before.zero), least_step(reach, 0.0) * 2 ** (shift + 1)
-    )
-    step = _steps(finest, extent, reader)
-    before, after = (Scale(scale.step * step, scale.zero * step) for scale in (unit.before, unit.after))
-    return Encoding(unit.curve, before, after)
+    shift = max(1, 16 - reader.code_bits, math.ceil(math.log2(1 + 2 * abs(slope))))
+    segments = max(1, int(2 * reader.top / (1 + 2 * abs(slope))) // (SEGMENT >> shift))
+    table, unit, zero = tailed_table(activation, 1.0, shift, -segments, 0)
+    if table.max() > reader.top:
+        raise QffError(f"leaky_relu with a slope of {slope:g} is too steep for 16-bit codes")
+    low, high = extent.wanted
+    least = least_step(reach, 0.0) * 2 ** (shift + 1)
+    step = _steps(np.max([high / (reader.top + zero), low / unit.zero, least], axis=0), extent, reader)
+    curve = Curve(reader.top, (reader.top + 1) // 2, True, True, table, shift)
+    return Encoding(curve, Scale(unit.step * step, unit.zero * step), Scale(step, zero * step))
 
 
 def _steps(finest: Floats, extent: Extent, reader: Reader) -> Floats:

@@ -25,6 +25,9 @@ class Extent(NamedTuple):
     wanted: Interval
     deviation: Floats  # Of the activated value, on typical rows.
 
+    def padded(self, margin: Floats) -> "Extent":
+        return self._replace(wanted=(self.wanted[0] - margin, self.wanted[1] + margin))
+
 
 def layer_extents(network: Network, box: Box, samples: Samples) -> list[Extent]:
     low, high = box.physical_ends(*box.cover)

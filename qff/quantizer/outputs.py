@@ -17,7 +17,7 @@ from qff.limits import MAX_CLASSES
 from qff.network import Network, OutputMap
 from qff.overflow import EXACT_IN_FLOAT32, LOGIT_LIMIT, SMALL_INT
 from qff.program import Scale
-from qff.quantizer.curves import encode_activation
+from qff.quantizer.curves import code_scale, encode_activation
 from qff.quantizer.decimals import round_down
 from qff.quantizer.equalise import Reader
 from qff.quantizer.extents import Extent, Interval
@@ -44,7 +44,7 @@ def encode_outputs(network: Network, extent: Extent, reach: Interval, counts: Co
         return _folded(network, ramp, reach, counts)
     if activation.name != "softmax":
         curve, before, after = encode_activation(activation, extent, reach, Reader(np.zeros((0, 1)), 16, 16))
-        codes = Scale(after.step, after.real(np.array(curve.centre)))
+        codes = code_scale(curve, after)
         return Ending(curve, before, after, *_finished(network, codes, (-curve.centre, curve.centre), counts))
     softmax, before = _logits(reach)
     after = Scale(np.full(network.outputs, 2.0**-PROBABILITY_BITS), np.zeros(network.outputs))
@@ -80,7 +80,7 @@ def _folded(network: Network, ramp: Ramp, reach: Interval, counts: Counts | None
     limits = mapping(np.where(gain == 0, ramp.offset, np.array([[ramp.low], [ramp.high]])))
     gain = np.where(gain == 0, 1, gain)  # Such an output is constant: its limits are equal.
     ends = np.array(reach) * gain + offset
-    outputs, unit = _unit(network, np.vstack([ends, np.clip(ends, limits.min(axis=0), limits.max(axis=0))]), counts)
+    outputs, unit = _unit(network, ends, limits, counts)
     before = Scale(unit.step / gain, (unit.zero - offset) / gain)
     if np.isinf(limits).all():
         return Ending(None, before, before, None, outputs)
@@ -93,18 +93,23 @@ def _finished(network: Network, scale: Scale, span: tuple[int, int], counts: Cou
     mapping = network.output_map
     gain, offset = mapping.scale * scale.step, mapping.scale * scale.zero + mapping.offset
     ends = np.array(span)[:, None] * gain + offset
-    outputs, unit = _unit(network, np.vstack([ends, np.clip(ends, mapping.low, mapping.high)]), counts)
+    limits = np.array([mapping.low, mapping.high])
+    outputs, unit = _unit(network, ends, limits, counts)
     rescale = nearest_rescale(gain / unit.step, (offset - unit.zero) / unit.step, span[1])
-    return Finish(rescale, *_inward(np.array([mapping.low, mapping.high]), unit)), outputs
+    return Finish(rescale, *_inward(limits, unit)), outputs
 
 
-def _unit(network: Network, ends: Floats, counts: Counts | None) -> tuple[Outputs, Scale]:
-    """The physical value of each output's integer, given the extremes that it must hold."""
+def _unit(network: Network, ends: Floats, limits: Floats, counts: Counts | None) -> tuple[Outputs, Scale]:
+    """The physical value of each output's integer, which must hold ``ends`` both before and after ``limits``."""
+    limited = np.clip(ends, limits.min(axis=0), limits.max(axis=0))
     if counts:
         outputs, unit = Outputs(None), Scale(counts.gain, counts.offset)
-        too_large = np.abs(counts.unrounded(ends)).max(axis=0) >= SMALL_INT
+        too_large = np.abs(counts.unrounded(np.vstack([ends, limited]))).max(axis=0) >= SMALL_INT
     else:
-        least = least_step((ends.min(axis=0), ends.max(axis=0)), 0.0, EXACT_IN_FLOAT32)
+        least = np.maximum(
+            least_step((ends[0], ends[1]), 0.0, SMALL_INT // 4),
+            least_step((limited[0], limited[1]), 0.0, EXACT_IN_FLOAT32),
+        )
         exponent = np.ceil(np.log2(np.maximum(least, 2.0**MIN_EXPONENT))).astype(np.int64)
         outputs, unit = Outputs(exponent), Scale(np.ldexp(1.0, exponent), np.zeros(network.outputs))
         too_large = exponent > MAX_EXPONENT

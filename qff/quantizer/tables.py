@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qff.activations import Activation
-from qff.arrays import Floats
+from qff.arrays import Floats, Ints
 from qff.program import Scale
 from qff.quantizer.extents import Extent, Interval, image
 from qff.quantizer.rescale import least_step
@@ -16,12 +16,13 @@ from uqff.layout import TABLE_FRACTION_BITS
 SEGMENT = 1 << TABLE_FRACTION_BITS
 MAX_SEGMENTS = 512  # Exactly this many, with no tail and no flags, is the kernels' fast path.
 _SATURATING = {"tanh": (6.0, -1.0), "sigmoid": (12.0, 0.0)}  # Half the domain, and the lower limit.
+_FEW_SEGMENTS = 64
 _CURVED_WITHIN = 24.0
 _MAX_ZOOM_BITS = 24
 
 
 class Encoding(NamedTuple):
-    curve: Curve
+    activation: Curve
     before: Scale
     after: Scale
 
@@ -36,7 +37,7 @@ def smooth_curve(activation: Activation, extent: Extent, reach: Interval, top: i
     _, before, after = shared
     pivot = activation(np.zeros(1))
     return Encoding(
-        shared.curve,
+        shared.activation,
         Scale(before.step / zoom, before.zero / zoom),
         Scale(after.step / zoom, pivot + (after.zero - pivot) / zoom),
     )
@@ -57,39 +58,46 @@ def _saturating(activation: Activation, least: float, top: int) -> Encoding:
 
 
 def _rectifying(activation: Activation, wanted: Interval, least: float, top: int) -> Encoding:
-    """The table spans the part that is neither flat nor the line ``y = z``, to within half a level."""
-    lowest = min(float(wanted[0].min()), 0.0)
-    flat = activation(np.array([-2 * _CURVED_WITHIN]))
-    low, high = image(activation, (np.array([2 * lowest]), np.maximum(wanted[1].max(keepdims=True), 0)))
-    # A power of two, so that layers often share a table.
-    step = 2.0 ** math.ceil(math.log2(max(1.05 * float((high - low)[0]) / top, 4 * least, 2.0**-24)))
+    """Takes the finest power of two for a step that holds the values, so that layers often share a table."""
+    domain = min(float(wanted[0].min()), 0.0), max(float(wanted[1].max()), 0.0)
+    low, high = image(activation, (np.array(domain[:1]), np.array(domain[1:])))
+    step = 2.0 ** math.ceil(math.log2(max(1.01 * float((high - low)[0]) / top, 4 * least, 2.0**-24)))
+    while not (encoding := _rectifying_at(activation, domain, step, least, top)):
+        step *= 2
+    return encoding
+
+
+def _rectifying_at(
+    activation: Activation, domain: tuple[float, float], step: float, least: float, top: int
+) -> Encoding | None:
+    """The table spans the part of ``domain`` that is neither flat nor the line ``y = z``. Past a cut, it flags."""
     z = np.linspace(0, _CURVED_WITHIN, 97)
+    flat = activation(np.array([-2 * _CURVED_WITHIN]))
     start = -z[np.abs(activation(-z) - flat) > step / 4].max(initial=0) - z[1]
     end = z[np.abs(activation(z) - z) > step / 4].max(initial=-z[1]) + z[1]
-    cut_below, cut_above = 2 * lowest > start, end > low[0] + step * top
-    start, end = max(start, 2 * lowest), min(end, low[0] + step * top)
+    cut_below, cut_above = bool(domain[0] > start), bool(domain[1] < end)
     for shift in range(int(min(20, math.log2(step / max(2 * least, 1e-30)))), 0, -1):
         width = step * SEGMENT / 2**shift
-        first, last = math.floor(start / width) - 1, math.ceil(end / width) + cut_above
-        if last - first <= MAX_SEGMENTS and width**2 >= step:
+        first, last = math.floor(max(start, domain[0]) / width) - 1, math.ceil(min(end, domain[1]) / width) + cut_above
+        # Segments as wide as the root of a level are straight to within a fraction of one.
+        if last - first <= (MAX_SEGMENTS if width**2 >= step else _FEW_SEGMENTS):
             break
-    return tailed_table(activation, step, shift, first, last, top, flag_below=bool(cut_below))
+    table, before, zero = tailed_table(activation, step, shift, first, last)
+    if len(table) > MAX_SEGMENTS + 1 or table.max() > top or (domain[1] - zero) / step > top:
+        return None
+    lift = top - table.max() if cut_above else 0  # The tail would be wrong there, so it must pass the top at once.
+    curve = Curve(top, (top + 1) // 2, cut_below, True, table + lift, shift)
+    return Encoding(curve, before, _scale(step, zero - lift * step))
 
 
-def tailed_table(
-    activation: Activation, step: float, shift: int, first: int, last: int, top: int, flag_below: bool
-) -> Encoding:
-    """Knots ``first`` to ``last``, counted in segments from zero, and then the line ``y = z``."""
+def tailed_table(activation: Activation, step: float, shift: int, first: int, last: int) -> tuple[Ints, Scale, float]:
+    """The levels of knots ``first`` to ``last``, counted from zero; the values' scale; and what level 0 stands for."""
     fine = step / 2**shift
     # The tail floors, so the knots sit about half a level early, which makes it round to nearest.
     knots = (np.arange(first, last + 1) * SEGMENT + 1 - (2**shift - 1) / 2) * fine
     levels = np.rint(_knot_values(activation, knots) / step)
     levels[-1] = np.rint(activation(np.array([last * SEGMENT * fine]))[0] / step)
-    table = (levels - levels.min()).astype(np.int64)
-    if table[-1] > top:  # The codes end inside the table: the tail starts there, to raise the flag.
-        table = table[: max(2, np.flatnonzero(table <= top)[-1] + 1)]
-    curve = Curve(top, (top + 1) // 2, flag_below, True, np.minimum(table, top), shift)
-    return Encoding(curve, _scale(fine, knots[0]), _scale(step, levels.min() * step))
+    return (levels - levels.min()).astype(np.int64), _scale(fine, knots[0]), float(levels.min() * step)
 
 
 def _knot_values(activation: Activation, knots: Floats) -> Floats:
@@ -112,8 +120,8 @@ def _zoom(activation: Activation, shared: Encoding, proven: Interval, reach: Int
     bend = np.abs(pivot + (activation(z * zooms) - pivot) / zooms - activation(z)).max(axis=0)
     error = bend + shared.after.step / 2 / zooms
     values = (z * zooms - shared.before.zero) / shared.before.step
-    levels = shared.curve.levels(np.clip(values, 0, 1 << 30).astype(np.int64))
-    fits = (values >= 0).all(axis=0) & (levels < shared.curve.top).all(axis=0)
+    levels = shared.activation.levels(np.clip(values, 0, 1 << 30).astype(np.int64))
+    fits = (values >= 0).all(axis=0) & (levels < shared.activation.top).all(axis=0)
     fits &= 2 * least_step(reach, 0.0) * zooms < shared.before.step
     # Only for a clear gain: every distinct scale takes room in the file.
     return zooms[np.where(fits & (error < error[0] / 3), error, np.inf).argmin(axis=0), 0]
