@@ -17,6 +17,7 @@ from qff.quantizer.importance import importances, of_neurons
 from qff.quantizer.inputs import encode_inputs
 from qff.quantizer.moments import moments
 from qff.quantizer.outputs import Ending, encode_outputs
+from qff.quantizer.prune import pruned
 from qff.quantizer.ranges import Box
 from qff.quantizer.refit import refit
 from qff.quantizer.rounding import round_layer
@@ -43,9 +44,10 @@ class Assembler:
     """Holds what does not depend on the widths."""
 
     def __init__(self, network: Network, box: Box, samples: Samples, output_counts: Counts | None) -> None:
-        self._network, self._box, self._output_counts = network, box, output_counts
+        self._box, self._output_counts = box, output_counts
         self._rows, self._typical = np.vstack([samples.typical, samples.uniform]), len(samples.typical)
         self._extents = layer_extents(network, box, samples)
+        self._network = network = pruned(network, self._extents)
         self._values = [layer.before for layer in network.trace(box.physical(self._rows))]
         self._importances = importances(network, box.physical(self._rows), self._typical)
         work = np.array([len(self._rows) * layer.weights.size * layer.weights.shape[1] for layer in network.layers])

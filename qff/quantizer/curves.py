@@ -15,7 +15,9 @@ from qff.quantizer.rescale import least_step
 from qff.quantizer.tables import SEGMENT, Encoding, smooth_curve, tailed_table
 from qff.stages import Curve
 
+MAX_SLOPE = 100
 _SMALLEST_STEP = 1e-60
+_FLOAT64_MARGIN = 2.0**-36  # A step any finer beside its zero would count the noise of the float network.
 
 
 def encode_activation(activation: Activation, extent: Extent, reach: Interval, reader: Reader) -> Encoding:
@@ -44,7 +46,7 @@ def _ramp(ramp: Ramp, extent: Extent, reach: Interval, reader: Reader) -> Encodi
     zero = round_down(floor, np.maximum((high - floor) / 10, np.abs(floor) * 1e-6))
     if not flag_below:
         zero = np.where(floor - ramp.low > (high - floor) / 2, np.maximum(zero, ramp.low), ramp.low)
-    least, top = least_step((ends[0], ends[1]), zero), reader.top
+    least, top = np.maximum(least_step((ends[0], ends[1]), zero), _FLOAT64_MARGIN * np.abs(zero)), reader.top
     while top > 1 and (least * top > ramp.high - zero).any():
         top >>= 1
     step = (ramp.high - zero) / top
@@ -58,11 +60,11 @@ def _ramp(ramp: Ramp, extent: Extent, reach: Interval, reader: Reader) -> Encodi
 def _leaky(activation: Activation, extent: Extent, reach: Interval, reader: Reader) -> Encoding:
     """One table suits every neuron, because scaling the value scales the result. It goes twice as far below zero."""
     (slope,) = activation.parameters
+    if abs(slope) > MAX_SLOPE:
+        raise QffError(f"leaky_relu with a slope of {slope:g} is too steep; the limit is ±{MAX_SLOPE}")
     shift = max(1, 16 - reader.code_bits, math.ceil(math.log2(1 + 2 * abs(slope))))
     segments = max(1, int(2 * reader.top / (1 + 2 * abs(slope))) // (SEGMENT >> shift))
     table, unit, zero = tailed_table(activation, 1.0, shift, -segments, 0)
-    if table.max() > reader.top:
-        raise QffError(f"leaky_relu with a slope of {slope:g} is too steep for 16-bit codes")
     low, high = extent.wanted
     least = least_step(reach, 0.0) * 2 ** (shift + 1)
     step = _steps(np.max([high / (reader.top + zero), low / unit.zero, least], axis=0), extent, reader)

@@ -124,7 +124,7 @@ def _zoom(activation: Activation, shared: Encoding, proven: Interval, reach: Int
     fits = (values >= 0).all(axis=0) & (levels < shared.activation.top).all(axis=0)
     fits &= 2 * least_step(reach, 0.0) * zooms < shared.before.step
     # Only for a clear gain: every distinct scale takes room in the file.
-    return zooms[np.where(fits & (error < error[0] / 3), error, np.inf).argmin(axis=0), 0]
+    return zooms[np.where(fits & (error < error[0] / 2), error, np.inf).argmin(axis=0), 0]
 
 
 def _scale(step: float, zero: float) -> Scale:

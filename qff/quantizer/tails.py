@@ -1,14 +1,12 @@
 """Derives ranges from calibration rows, by how each input's values thin out towards their ends."""
 
-import math
-
 import numpy as np
 
 from qff.arrays import Floats
 from qff.quantizer.decimals import round_down, round_up
 
 MARGIN = 0.25  # The least on each side, as a share of the seen width.
-FLAGGED_SHARE = 0.002  # Aimed for. It leaves room under 1% for tails that are heavier than exponential.
+FLAGGED_SHARE = 0.004  # Aimed for: real tails need the room that this leaves under 1%.
 TAIL_ROWS = 8
 TAILS_COVERED = 2.0
 MAX_STRETCH = 8.0
@@ -22,8 +20,9 @@ def derive_ranges(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
     excess = np.array([starts[0] - ordered[:count], ordered[len(rows) - count :] - starts[1]])
     tails = excess.sum(axis=1) / max(count, 1)
 
-    # In an exponential tail, one new row in len(rows) passes the last one seen, and e times fewer for each length more.
-    lengths = math.log(tails.size / len(rows) / FLAGGED_SHARE)
+    # In an exponential tail, one new row in len(rows) passes the last one seen. This many tail lengths more, each
+    # known only from TAIL_ROWS values, make that rare enough for all the tails together.
+    lengths = TAIL_ROWS * ((tails.size / len(rows) / FLAGGED_SHARE) ** (1 / TAIL_ROWS) - 1)
     width = np.maximum(seen[1] - seen[0], _least_width(seen[0], seen[1], weights))
     margins = (width - (seen[1] - seen[0])) / 2 + np.maximum(MARGIN * width, lengths * tails)
     ends = np.array([round_down(seen[0] - margins[0], width / 50), round_up(seen[1] + margins[1], width / 50)])
