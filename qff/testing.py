@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
 
 from qff.arrays import Floats
 from qff.errors import QffError
@@ -45,7 +46,7 @@ def assert_drift(
     if max_error is None and None in bounds:
         raise QffError(f"{model.output_names[bounds.index(None)]} has no proven bound to check; give max_error")
 
-    with np.errstate(all="ignore"):
+    with threadpool_limits(1), np.errstate(all="ignore"):
         search = Search(network, model.program)
         given = None if rows is None else read_rows(rows, network.inputs, model.column_names).values
         sample = search.uniform(1000) if given is None else search.from_physical(given)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
 
 from qff.arrays import Floats
 from qff.errors import QffError
@@ -39,7 +40,8 @@ def prove(
     progress: Callable[[float], None] | None = None,
 ) -> Proof:
     work, report = budget(network, effort), progress or (lambda _: None)
-    with np.errstate(all="ignore"):  # An overflow ends as Unprovable.
+    # The matrices are small, so on a busy machine BLAS threads mostly wait. An overflow ends as Unprovable.
+    with threadpool_limits(1), np.errstate(all="ignore"):
         search = Search(network, program)
         search.explore(_EXPLORING * work, None if rows is None else search.from_physical(rows))
         report(_EXPLORING)
@@ -50,6 +52,7 @@ def prove(
             worst = covers[-1].bounds.argsort(axis=0, kind="stable")[-32:]
             search.climb(_CLIMBING * work, covers[-1].boxes.middle[np.unique(worst)])
             bounds = np.min([cover.bound for cover in covers], axis=0)
+            bounds[bounds == 0] = np.inf  # Every answer is flagged. A bound of 0 would be true, and would mislead.
         except Unprovable:
             bounds, never_clips = np.full(network.outputs, np.inf), False
     report(1.0)
@@ -71,7 +74,7 @@ def _covers(
     effort: float,
     report: Callable[[float], None],
 ) -> list[Cover]:
-    """Many cheap boxes suit few inputs, and a few certified ones suit many. A trial of each picks which goes on."""
+    """Cheap boxes suit some networks, and fewer certified ones suit others. A trial of each picks which goes on."""
     covers = [Cover(difference, program.inputs)]
 
     def narrow(cover: Cover, until: float) -> bool:

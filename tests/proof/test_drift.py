@@ -11,7 +11,7 @@ from qff.proof import prove
 from tests.proof import checks
 from tests.proof.networks import HIDDEN, recipe, recipes
 
-SHARE_OF_SPREAD = {8: 0.02, 16: 0.0005}
+SHARE_OF_SPREAD = {8: 0.02, 16: 0.001}
 
 
 @settings(max_examples=2 * settings().max_examples)

@@ -17,7 +17,7 @@ from qff.quantizer import Quantizer
 from qff.stages import Curve
 from tests.proof import checks
 from tests.proof.networks import recipe
-from tests.proof.test_can_fail import pair
+from tests.proof.test_can_fail import dense, pair
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -79,6 +79,11 @@ def test_one_clipped_code_is_enough_to_withhold_the_claim(top, never_clips):
     assert proof.never_clips is never_clips
     assert proof.bound[0] < 1e-3  # The clipped answer is flagged, so it does not count.
     assert Difference(network, program).over(Span(np.zeros((1, 1)), np.full((1, 1), 2000.0))).may_clip != never_clips
+
+
+def test_a_model_that_flags_every_answer_has_no_bound():
+    proof = prove(*pair(bias=500, activation="relu", dense=dense(bias=500), stage=Curve(100, 0)))
+    assert (proof.bound, proof.loose, proof.never_clips) == ((None,), (True,), False)
 
 
 @pytest.mark.parametrize(
