@@ -12,7 +12,7 @@ from qff.quantizer.ranges import Box
 from qff.quantizer.samples import Samples
 
 TYPICAL_HEADROOM = 2.0  # Times the span on typical rows, about its centre.
-UNIFORM_HEADROOM = 1.25  # The same for rows across the ranges. Their corners get only the slack.
+UNIFORM_HEADROOM = 1.5  # The same for rows across the ranges. Their corners get only the slack.
 SLACK = 1.06  # Room for the quantizer's own error past a bound that inputs can reach.
 _TURNING_POINTS = {"silu": -1.2784645, "gelu": -0.7517915, "gelu_tanh": -0.7524614, "leaky_relu": 0.0}
 _LARGEST = 1e30

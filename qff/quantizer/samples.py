@@ -13,7 +13,6 @@ DRAWN_ROWS = 2048
 HELD_OUT_SHARE = 0.25
 SEED = 0
 JITTER = 0.25  # Of the difference between two rows.
-LONE_JITTER = 0.1  # The same, for each input alone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,6 @@ def _corners(box: Box, weights: Floats, random: np.random.Generator) -> Floats:
 
 
 def _with_neighbours(rows: Floats, random: np.random.Generator) -> Floats:
-    """Tops the rows up with copies moved along the data's own directions, and a little in each input alone."""
+    """Tops the rows up with copies moved along the data's own directions."""
     picks = rows[random.integers(len(rows), size=(3, max(DRAWN_ROWS - len(rows), 0)))]
-    alone = random.permuted(picks[1] - picks[2], axis=0)
-    return np.vstack([rows, picks[0] + JITTER * (picks[1] - picks[2]) + LONE_JITTER * alone])
+    return np.vstack([rows, picks[0] + JITTER * (picks[1] - picks[2])])
