@@ -3,6 +3,7 @@
 import sys
 
 from .layout import CLIPPED, NOT_FINITE, OUT_OF_RANGE, Layout
+from .modules import if_supported
 from .net import Net, RangeError
 
 TYPE_CHECKING = False
@@ -35,14 +36,11 @@ def backends(platform: str, mpy: int) -> tuple[str, ...]:
 
 def _import_backend(wanted: str | None) -> "tuple[str, Any]":
     for name in backends(sys.platform, getattr(sys.implementation, "_mpy", 0)):
-        if wanted in (None, name):
-            try:
-                if name.startswith("thumb"):
-                    __import__("stub", globals(), None, ("bind",), 1)  # Fails early where there is no assembler.
-                return name, __import__(name, globals(), None, ("bind",), 1)
-            except (SyntaxError, ValueError, ImportError, NotImplementedError):
-                if name == "python":
-                    raise
+        # The stub's module comes first, as it fails quickly where there is no assembler.
+        if wanted in (None, name) and (not name.startswith("thumb") or if_supported("stub")):
+            kernel = if_supported(name)
+            if kernel:
+                return name, kernel
     raise ValueError("the back end %r is not available on this board" % wanted)
 
 

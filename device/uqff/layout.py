@@ -69,6 +69,7 @@ class Layout:
             table += at
             at += STAGE_SIZE
             stages.append((op, shift, below, above, count, size, top, centre, table, at))
+            _require(len(stages) != 2 or DENSE8 <= op <= DENSE16)
             if op <= COUNTS_IN:
                 at += 16 * count
                 codes = count + (count & 1)

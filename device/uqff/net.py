@@ -4,10 +4,11 @@ from array import array
 from struct import pack, pack_into, unpack, unpack_from
 
 from .layout import NOT_FINITE, crc32
+from .modules import if_supported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
     from typing import Any
 
     from .layout import Layout
@@ -15,14 +16,6 @@ if TYPE_CHECKING:
 
 class RangeError(ValueError):
     """``predict`` has no answer that can be trusted."""
-
-
-def _bind_decision(model: "Layout", y: memoryview, last_status: bytearray) -> "Callable[[], int | None]":
-    try:
-        from .decide_viper import bind
-    except (SyntaxError, ValueError, ImportError):
-        from .decide import bind
-    return bind(model, y, last_status)
 
 
 def _no_decision() -> int:
@@ -44,7 +37,9 @@ class Net:
         self.backend = backend
         self.run = kernel.bind(model, x, y, last_status)
         self.classes = model.names(2)
-        self.decision = _bind_decision(model, y, last_status) if self.classes else _no_decision
+        self.decision = _no_decision
+        if self.classes:
+            self.decision = (if_supported("decide_viper") or if_supported("decide")).bind(model, y, last_status)
         self._self_test()
         last_status[0] = NOT_FINITE  # Nothing is decided before the first run.
 
@@ -89,18 +84,23 @@ class Net:
         values = list(values)
         if len(values) != len(self._input):
             raise ValueError("the model takes %d inputs, not %d" % (len(self._input), len(values)))
-        # An array would wrap such a count round.
-        if self._input_type == "i" and (min(values) < -(1 << 31) or max(values) >> 31 > 0):
-            raise RangeError(self._complaint(values))
-        self._input[:] = array(self._input_type, values)
-        status = self.run()
-        if status:
-            raise RangeError(self._complaint(self._input))
+        row = self._counts(values) if self._input_type == "i" else values
+        self._input[:] = array(self._input_type, row)
+        if self.run():
+            raise RangeError(self._complaint(values, self._input))
         return list(self._output)
 
-    def _complaint(self, values: "Iterable[float]") -> str:
-        for name, value, (low, high) in zip(self.input_names, values, self.input_ranges):
+    def _counts(self, values: "list[Any]") -> list[int]:
+        for value in values:
+            if not -0x80000000 <= value <= 0x7FFFFFFF:  # An array would wrap it round.
+                raise RangeError(self._complaint(values, values))
+            if value % 1:
+                raise ValueError("the model takes whole counts, not %s" % value)
+        return list(map(int, values))
+
+    def _complaint(self, given: "list[Any]", stored: "Iterable[float]") -> str:
+        for name, text, value, (low, high) in zip(self.input_names, given, stored, self.input_ranges):
             if not low <= value <= high:
-                number = "%d" if self._input_type == "i" else "%.7g"
-                return "%s is %s, outside %s to %s" % (name, number % value, number % low, number % high)
+                ends = ("%d to %d" if self._input_type == "i" else "%.7g to %.7g") % (low, high)
+                return "%s is %s, outside %s" % (name, text, ends)
         return "a value inside the network did not fit, and was clipped"

@@ -3,7 +3,7 @@
 It is one function because a call costs as much as a small layer. Only ``x``, ``w`` and ``v`` get registers.
 Words load without their sign on 64-bit ports: ``<< spare >> spare`` restores it, and ``spare`` is 0 on a board.
 Before 1.26, Xtensa miscompiles a conditional jump over 2 KB. Before 1.20, an index other than 0 overwrites the result
-of an operation to its left, so no expression has one.
+of an operation to its left, so no expression has one. 1.26 and 1.27 overwrite a register that is used as an index.
 """
 
 from struct import calcsize, pack_into
@@ -30,6 +30,7 @@ _S_CURVE = const(6)
 _SOFTMAX = const(7)
 _FINISH = const(8)
 _FLOATS_OUT = const(9)
+_COUNTS_OUT = const(10)
 _OUT_OF_RANGE = const(1)
 _CLIPPED = const(2)
 _NOT_FINITE = const(4)
@@ -112,7 +113,8 @@ class _Memory(bytearray):
                     key = 0x1FF  # The top bits of NaN, which is too large for a constant.
                     while v:
                         v -= 1
-                        x[v] = key << 22
+                        x[0] = key << 22
+                        x = ptr32(int(x) + 4)
                     break
 
             elif uint(op - _CLAMP) <= uint(_S_CURVE - _CLAMP):
@@ -189,7 +191,10 @@ class _Memory(bytearray):
                 if header[1]:
                     source = ptr32(codes)
                 x = ptr32(values)
-                end = values + (count << 2)
+                op = ptr8(int(w) + (count << 4))[0]
+                if op == _COUNTS_OUT:  # Counts need no converting, so they go straight there.
+                    x = ptr32(arguments[4] | arguments[5] << 16 << 16)
+                end = int(x) + (count << 2)
                 while int(x) != end:
                     v = (ptr16(w)[1] ^ 0x8000) - 0x8000
                     v *= source[0] << spare >> spare >> w[0]
@@ -205,6 +210,8 @@ class _Memory(bytearray):
                     source = ptr32(int(source) + 4)
                     w = ptr8(int(w) + 16)
                     x = ptr32(int(x) + 4)
+                if op == _COUNTS_OUT:
+                    break
 
             elif op >= _FLOATS_OUT:
                 source = ptr32(values)

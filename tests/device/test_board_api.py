@@ -95,6 +95,19 @@ def test_a_back_end_precompiled_for_other_firmware_is_passed_over(on_board, tmp_
     assert on_board("unix", "show(uqff.load('thrust.qff').backend)") == [["python"]]
 
 
+@pytest.mark.parametrize("unix", ["unix", "oldest"])
+def test_firmware_without_viper_loads_more_than_once(unix, on_board, tmp_path):
+    copy_uqff(tmp_path)
+    for source in (tmp_path / "uqff").glob("*viper.py"):
+        source.write_text(source.read_text().replace("@micropython.viper", "@micropython.absent"))
+    assert on_board(unix, "show(*[uqff.load('fault.qff').backend for _ in range(3)])") == [["python"] * 3]
+
+
+def test_predict_takes_whole_floats_as_counts(rig, on_board, models):
+    printed = on_board(rig, "show(*uqff.load('counts.qff').predict(value for value in (800.0, 1e4)))")
+    assert printed == [models["counts"].predict([800, 10000]).tolist()]
+
+
 def test_facts_and_refusals(rig, on_board, models):
     facts, bound, refusals = on_board(
         rig,
@@ -124,7 +137,7 @@ show(*map(refusal, [
         "RangeError: altitude_ft is nan",
         "ValueError: the model takes 2 inputs, not 1",
         "RangeError: altitude_ft is 4294977296",
-        "TypeError",
+        "ValueError: the model takes whole counts, not 0.8",
         "ValueError: the model's inputs are ('mach', 'altitude_ft')",
         "ValueError: the back end 'avx'",
         "ValueError: not a .qff file",

@@ -1,5 +1,6 @@
 """A file either raises ValueError or runs inside its own buffers."""
 
+import itertools
 import struct
 import zlib
 
@@ -8,8 +9,11 @@ import pytest
 
 import qff
 import uqff
+from qff.format import writer
+from qff.format.reader import decode
 from tests.device.conftest import EMULATED
 from tests.device.draws import answers_of, draw_model, hard_rows
+from tools.random_programs import random_model
 from tools.rigs.emulated import EmulatedCore
 from uqff import checksum, layout
 from uqff.net import Net
@@ -96,6 +100,27 @@ def test_machine_code_stays_in_its_buffers_whatever_the_parser_accepts(core, bac
                 assert {status for status, _ in answers_of(net, rows)} <= {0, 1, 2, 3, 4}
                 ran += 1
     assert ran > 100
+
+
+@pytest.mark.parametrize(("core", "backend"), EMULATED)
+def test_stages_in_any_order_that_the_parser_accepts_run_as_in_python(core, backend, monkeypatch):
+    random = np.random.default_rng(0)
+    shapes = [(["clamp", "softmax"], (False, True)), (["table", "s_curve"], (False, False))]
+    models = [random_model(random, [4, 4, 4], [8, 16], *shape, finish=True) for shape in shapes]
+    first, *middle = (stage for model in models for stage in writer._stages(model.program))
+    outputs = [stage for stage in middle if stage.op >= layout.FLOATS_OUT]
+    middle = [stage for stage in middle if layout.DENSE8 <= stage.op <= layout.FINISH]
+    contents, rows, accepted = decode(models[0].data), hard_rows(models[0], 0)[:2], 0
+    monkeypatch.setattr(Net, "_self_test", lambda _: None)
+    for chosen in (order for length in range(3) for order in itertools.product(middle, repeat=length)):
+        monkeypatch.setattr(writer, "_stages", lambda _, chosen=chosen: [first, *chosen, outputs[0]])
+        try:
+            data = writer.encode(contents)
+        except ValueError:
+            continue
+        accepted += 1
+        assert answers_of(EmulatedCore(core, backend).load(data), rows) == answers_of(uqff.load(data), rows)
+    assert accepted >= 8
 
 
 def test_the_fallback_checksum_is_crc32():

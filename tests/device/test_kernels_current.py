@@ -1,3 +1,4 @@
+import ast
 import shutil
 import subprocess
 from pathlib import Path
@@ -21,3 +22,14 @@ def test_viper_compiles_for_the_esp32(release, tmp_path):
     command = [compiler, "-march=xtensawin", PACKAGE / "viper.py", "-o", tmp_path / "viper.mpy"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize("module", ["viper.py", "decide_viper.py"])
+def test_no_local_with_a_register_is_an_index(module):
+    # 1.26 and 1.27 scale it in place. mpy-cross hands out one register fewer than a board, so the rigs cannot tell.
+    methods = [node.body[-1] for node in ast.parse((PACKAGE / module).read_text()).body if type(node) is ast.ClassDef]
+    (method,) = methods
+    stores = [node for node in ast.walk(method) if type(node) is ast.Name and type(node.ctx) is ast.Store]
+    names = [method.args.args[0].arg, *(node.id for node in sorted(stores, key=lambda node: node.lineno))]
+    indices = {ast.unparse(node.slice) for node in ast.walk(method) if type(node) is ast.Subscript}
+    assert not indices & set(list(dict.fromkeys(names))[:3])

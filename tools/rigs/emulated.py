@@ -97,7 +97,7 @@ class EmulatedCore:
             stub = self._place(native_functions(source, ARCHES[self._core])[0], executable=True)
             scope["run"] = lambda: self._call(stub)
 
-        module = _execute(_source("stub"), exec=assemble, id=lambda _: 0)
+        module = _execute(_source("stub"), exec=assemble)
         module["address"] = self._address
         return module["bind_kernel"](lambda: self._call(kernel), *arguments)
 
@@ -134,6 +134,8 @@ class EmulatedCore:
         return address
 
     def _address(self, buffer: Any) -> int:
+        if isinstance(buffer, list):  # What a stub keeps alive: only the collector reads it.
+            return 0
         if buffer is self._file.data:
             self._file_address = self._place(bytes(buffer))
             return self._file_address

@@ -14,10 +14,10 @@ def copy_uqff(folder: Path) -> None:
         shutil.copytree(ROOT / "device" / "uqff", folder / "uqff", ignore=shutil.ignore_patterns("__pycache__"))
 
 
-def boot(firmware: Path, core: str, folder: Path) -> Board:
+def boot(firmware: Path, core: str, folder: Path, high_heap: bool = False) -> Board:
     """A firmware image with the folder as its working directory."""
     copy_uqff(folder)
-    board = Board(firmware, core, folder)
+    board = Board(firmware, core, folder, high_heap)
     board.exec("import os; os.chdir('/rom')")
     return board
 
@@ -26,7 +26,7 @@ def run_script(rig: str, folder: Path, script: str, heap: str = "16M") -> str:
     """``rig`` is "unix", "oldest" (the Unix port of the oldest release supported), "wasm", or "CORE=FIRMWARE.elf"."""
     core, _, firmware = rig.partition("=")
     if firmware:
-        return boot(Path(firmware), core, folder).exec(script, timeout_s=600)
+        return boot(Path(firmware), core, folder, high_heap=True).exec(script, timeout_s=600)
     copy_uqff(folder)
     (folder / "main.py").write_text(script)
     command: list[str | Path]
