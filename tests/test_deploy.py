@@ -110,6 +110,12 @@ def test_an_update_that_breaks_any_model_on_the_board_changes_nothing(models, fl
     assert contents(flash) == before
 
 
+def test_a_model_that_was_broken_already_blocks_nothing(models, flash):
+    (flash / "logs" / "half.qff").write_bytes(b"")
+    on(flash, succeeds, "deploy", models / "thrust.qff")
+    assert thrust_after_restart(flash) == 1.8
+
+
 def test_a_pulled_cable_leaves_a_working_set(models, flash, tmp_path, monkeypatch):
     on(flash, succeeds, "deploy", models / "thrust.qff")
     update_library(monkeypatch)
@@ -122,13 +128,16 @@ def test_a_pulled_cable_leaves_a_working_set(models, flash, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(("renames", "thrust"), [(0, 1.8), (1, 1.8), (2, 17.7), (3, 17.7)])
-def test_power_lost_during_the_swap_leaves_a_working_set(renames, thrust, models, flash, tmp_path, monkeypatch):
+@pytest.mark.parametrize("new_uqff", [False, True])
+def test_power_lost_during_the_swap_is_survived(new_uqff, renames, thrust, models, flash, tmp_path, monkeypatch):
     on(flash, succeeds, "deploy", models / "thrust.qff")
     names = contents(flash).keys()
-    update_library(monkeypatch)
+    if new_uqff:
+        update_library(monkeypatch)
     dying = f"""
 real, left = os.rename, [{renames}]
 def rename(source, target):
+    if target == 'thrust.qff': os.remove(target)  # As FAT does.
     if not left[0]: os.system('kill -9 $PPID')
     left[0] -= 1
     real(source, target)
@@ -153,6 +162,7 @@ def test_no_board_or_several(models, monkeypatch, tmp_path):
     ports = [SimpleNamespace(device=f"COM{number}", vid=1, description="Pico") for number in (3, 4)]
     monkeypatch.setattr(connection, "comports", lambda: ports)
     assert "--port COM3  (Pico)\n  --port COM4" in fails("verify", models / "thrust.qff")
+    assert "--rate must be above 0" in fails("verify", models / "thrust.qff", "--rate", "nan")
     assert "cannot open" in fails("deploy", models / "thrust.qff", "--port", tmp_path / "absent")
 
 

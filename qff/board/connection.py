@@ -4,6 +4,7 @@ import ast
 import contextlib
 import hashlib
 import io
+import os
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 from typing import Any
@@ -29,14 +30,15 @@ def _last_line(error: TransportExecError) -> str:
 
 
 class Board:
-    def __init__(self, transport: SerialTransport) -> None:
+    def __init__(self, transport: SerialTransport, is_hardware: bool) -> None:
         self._transport = transport
         with contextlib.redirect_stdout(io.StringIO()):  # mpremote prints what it did not expect.
-            transport.enter_raw_repl(soft_reset=False)
+            # A soft reset stops timers and frees the heap, but it would end the Unix port.
+            transport.enter_raw_repl(soft_reset=is_hardware)
             facts = "__import__('sys').platform, getattr(__import__('sys').implementation, '_mpy', 0)"
             platform, mpy = transport.eval(f"({facts})")
             self.is_microcontroller = platform not in ("linux", "darwin")
-            if self.is_microcontroller:  # Stops timers and frees the heap. It would end the Unix port.
+            if self.is_microcontroller and not is_hardware:
                 transport.enter_raw_repl(soft_reset=True)
         self.backends = uqff.backends(platform, mpy)
         transport.exec(f"_qff = {{}}; exec({(files(__package__) / 'micropython/agent.py').read_text()!r}, _qff)")
@@ -82,7 +84,7 @@ def connect(port: str | None) -> Iterator[Board]:
     except (TransportError, ValueError):
         raise QffError(f"cannot open {port}: check the name, your permissions, and that nothing else uses it") from None
     try:
-        board = Board(transport)
+        board = Board(transport, os.path.realpath(port) in (os.path.realpath(known.device) for known in comports()))
         try:
             yield board
         except QffError:

@@ -88,23 +88,36 @@ def _stage(board: Board, library_files: Files, model: bytes, progress: Callable[
         done += len(data)
 
 
+def _failure(board: Board, path: str, library_folder: str) -> BoardRaised | None:
+    try:
+        board.call("load", path, library_folder)
+    except BoardRaised as error:
+        return error
+    return None
+
+
 def _try_models(board: Board, name: str, new_library: bool) -> None:
-    paths = {f"{STAGING}/model": name}
-    if new_library:
-        here = board.call("working_folder")
-        others = set(board.call("models", "/" if board.is_microcontroller else here)) - {f"{here.rstrip('/')}/{name}"}
-        paths |= {path: f"{path}, which is already on the board," for path in sorted(others)}
-    for path, description in paths.items():
-        try:
-            board.call("load", path, STAGING if new_library else "")
-        except BoardRaised as error:
-            raise QffError(f"nothing was changed, because {description} would not load: {error}") from None
+    if error := _failure(board, f"{STAGING}/model", STAGING if new_library else ""):
+        raise QffError(f"nothing was changed, because {name} would not load: {error}")
+    if not new_library:
+        return
+    here = board.call("working_folder")
+    others = set(board.call("models", "/" if board.is_microcontroller else here)) - {f"{here.rstrip('/')}/{name}"}
+    failures = {path: error for path in sorted(others) if (error := _failure(board, path, STAGING))}
+    board.call("forget")
+    for path, error in failures.items():
+        if not _failure(board, path, ""):  # One that is broken already loses nothing.
+            raise QffError(
+                f"nothing was changed, because {path}, which is already on the board, would no longer load "
+                f"({error}); remove it from the board, or quantize it again"
+            )
 
 
-def _swap(board: Board, name: str) -> None:
+def _swap(board: Board, name: str, new_library: bool) -> None:
+    """An unchanged uqff steps aside too, so that the stand-by covers FAT's rename, which first deletes its target."""
     finish = _FINISH_SWAP.format(name=name)
     board.write(f"{STAGING}/finish", (finish + _THEN_IMPORT).encode())
-    retire = f"if 'uqff' in os.listdir(): os.rename('uqff', '{STAGING}/previous')"
+    retire = f"if 'uqff' in os.listdir(): os.rename('uqff', '{STAGING}/{'previous' if new_library else 'uqff'}')"
     board.call("run_source", f"import os\nos.rename('{STAGING}/finish', 'uqff.py')\n{retire}\n{finish}")
 
 
@@ -128,10 +141,7 @@ def deploy_model(board: Board, model: Model, name: str, progress: Callable[[floa
     try:
         _stage(board, staged, model.data, progress)
         _try_models(board, name, bool(staged))
-        if staged:
-            _swap(board, name)
-        else:
-            board.call("rename", f"{STAGING}/model", name)
+        _swap(board, name, bool(staged))
     except QffError:
         _tidy(board)
         raise

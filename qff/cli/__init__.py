@@ -17,6 +17,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except QffError as error:
             raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:
+            raise click.ClickException(str(error)) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -74,6 +78,7 @@ def run(model: Path, rows: Path, target: Path | None, columns: list[str] | None)
             write_csv(file, quantized.output_names, answers)
     else:
         write_csv(sys.stdout.buffer, quantized.output_names, answers)
+        sys.stdout.buffer.flush()
     if flagged := (answers.status != 0).sum():
         click.echo(f"{flagged:,} of {len(answers.status):,} rows have a status other than 0.", err=True)
 
@@ -143,7 +148,7 @@ def deploy(model: Path, port: str | None) -> None:
 @options.port
 @click.option("--rows", type=FILE, metavar="ROWS", help="Rows as for `qff run`. [default: drawn from the ranges]")
 @options.columns
-@click.option("--rate", type=click.FloatRange(0, min_open=True), metavar="HZ", help="Fail if too slow for this rate.")
+@click.option("--rate", type=float, metavar="HZ", help="Fail if too slow for this rate.")
 def verify(model: Path, port: str | None, rows: Path | None, columns: list[str] | None, rate: float | None) -> None:
     """Run a deployed model on the board, and compare every bit."""
     from qff.board.connection import connect
@@ -151,6 +156,10 @@ def verify(model: Path, port: str | None, rows: Path | None, columns: list[str] 
     from qff.cli.progress import progress_bar
     from qff.model import load
 
+    if rate is not None and not rate > 0:
+        raise QffError(f"--rate must be above 0, not {rate}")
+    if columns and not rows:
+        raise QffError("--columns picks from --rows, and there are none")
     quantized = load(model)
     inputs = quantized.read_inputs(rows, columns) if rows else probing_rows(quantized)
     with connect(port) as board, progress_bar("Running") as progress:

@@ -52,10 +52,6 @@ def make_folders(*folders: str) -> None:
         os.mkdir(folder)
 
 
-def rename(source: str, target: str) -> None:
-    os.rename(source, target)
-
-
 def run_source(source: str) -> None:
     exec(source, {})
 
