@@ -6,7 +6,7 @@ import numpy as np
 
 from qff.arrays import Floats
 
-RANGE_SHARE = 0.03  # Of the codes' variance: the part of the fit that looks after rows across the ranges.
+RANGE_SHARE = 0.15  # Of the codes' variance: the part of the fit that looks after rows across the ranges.
 EVEN_SHARE = 0.3  # Added to each row's importance, whose mean is 1, so that a few rows cannot take over.
 
 
