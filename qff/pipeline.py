@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from threadpoolctl import threadpool_limits
+
 from qff import per_value
 from qff.errors import QffError
 from qff.format.contents import Contents
@@ -54,18 +56,22 @@ def quantize(
     output_names = network.output_names or tuple(f"y{i}" for i in range(network.outputs))
     network = replace(network, input_names=input_names, output_names=output_names)
 
-    quantizer = Quantizer(
-        network,
-        rows,
-        per_value.input_ranges(ranges, input_names, network.input_ranges),
-        per_value.counts("--input-counts", input_counts, input_names),
-        per_value.counts("--output-counts", output_counts, output_names),
-    )
-    fit, proof = quantizer.fit(bits, max_error), None
-    if max_proven_error is not None:
-        fit, proof = tighten(quantizer, network, fit, max_proven_error, proof_effort, rows, progress, bits == "auto")
-    elif proof_effort:
-        proof = prove(network, fit.program, proof_effort, rows, progress)
+    # One thread makes the file independent of the number of cores, and on matrices this small is no slower.
+    with threadpool_limits(1):
+        quantizer = Quantizer(
+            network,
+            rows,
+            per_value.input_ranges(ranges, input_names, network.input_ranges),
+            per_value.counts("--input-counts", input_counts, input_names),
+            per_value.counts("--output-counts", output_counts, output_names),
+        )
+        fit, proof = quantizer.fit(bits, max_error), None
+        if max_proven_error is not None:
+            fit, proof = tighten(
+                quantizer, network, fit, max_proven_error, proof_effort, rows, progress, bits == "auto"
+            )
+        elif proof_effort:
+            proof = prove(network, fit.program, proof_effort, rows, progress)
     measured = tuple(fit.measured_error.tolist())
     return Model(
         encode(Contents(fit.program, input_names, output_names, bool(names), network.decision, measured, proof))

@@ -19,4 +19,7 @@ def run(*arguments: str | Path) -> None:
 def install(extras: str = "") -> None:
     if not PYTHON.exists():
         subprocess.run([sys.executable, "-m", "venv", _FOLDER], check=True)
-    run("-m", "pip", "install", "--quiet", "--editable", f".{extras}")
+    receipt, project = _FOLDER / f"installed{extras}", (ROOT / "pyproject.toml").read_bytes()
+    if not any(path.exists() and path.read_bytes() == project for path in (receipt, _FOLDER / "installed[dev]")):
+        run("-m", "pip", "install", "--quiet", "--editable", f".{extras}")
+        receipt.write_bytes(project)

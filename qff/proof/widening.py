@@ -25,7 +25,7 @@ def tighten(
     widen: bool = True,
 ) -> tuple[Fit, Proof]:
     """A fit whose every output is proven to be within ``limit``. Layers most to blame are widened first."""
-    widths, judge = [layer.dense.bits for layer in fit.program.layers], quantizer._judge
+    widths, judge = [layer.dense.bits for layer in fit.program.layers], quantizer.judge
     blame = judge.blame(fit.program, np.ones(network.outputs))
     narrow = [index for index in np.argsort(-blame, kind="stable") if widths[index] == 8 and widen]
     most_attempts = 2 + math.ceil(math.log2(len(narrow))) if narrow else 1

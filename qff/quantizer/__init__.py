@@ -42,7 +42,7 @@ class Quantizer:
         samples = draw_samples(box, rows, network.layers[0].weights)
         self._depth = len(network.layers)
         self._assembler = Assembler(network, box, samples, output_counts)
-        self._judge = Judge(network, box, samples)
+        self.judge = Judge(network, box, samples)
 
     def build(self, widths: Sequence[int]) -> Program:
         """The program with 8-bit or 16-bit weights in each layer. The same arguments give the same program."""
@@ -56,7 +56,7 @@ class Quantizer:
             raise QffError(f"--bits is 8, 16 or auto, not {bits!r}")
         if max_error is not None and not max_error > 0:
             raise QffError(f"--max-error must be above 0, not {max_error}")
-        judge = self._judge
+        judge = self.judge
         program = self._widened(max_error) if bits == "auto" else self.build([bits] * self._depth)
         error = judge.largest_error(program)
         if (bits == "auto" or max_error is not None) and not (error <= judge.budget(program, max_error)).all():
@@ -68,7 +68,7 @@ class Quantizer:
         while True:
             program = self.build(widths.tolist())
             narrow = np.flatnonzero(widths == 8)
-            blame = self._judge.blame_for_missing(program, max_error) if len(narrow) else None
+            blame = self.judge.blame_for_missing(program, max_error) if len(narrow) else None
             if blame is None:
                 return program
             widths[narrow[np.argsort(-blame[narrow], kind="stable")[: math.ceil(self._depth / MAX_ROUNDS)]]] = 16
