@@ -18,6 +18,11 @@ MAX_ROWS_BYTES = 2**32
 MAX_LINE_CHARACTERS = 2**20
 
 
+def is_printable(name: str) -> bool:
+    """Persian, the Indic scripts and emoji are spelled with joiners, which ``str.isprintable`` rejects."""
+    return name.replace("\u200c", "").replace("\u200d", "").isprintable()
+
+
 def check_limit(amount: int, limit: int, what: str) -> None:
     if amount > limit:
         raise QffError(f"too many {what}: {amount:,}, and the limit is {limit:,}")

@@ -25,7 +25,6 @@ class Model:
         self.data = data
         self.program = contents.program
         self.input_names, self.output_names = contents.input_names, contents.output_names
-        self.column_names = contents.input_names if contents.named_inputs else None
         self.decision = contents.decision
         self.measured_error = contents.measured_error
         self.proof = contents.proof
@@ -50,7 +49,7 @@ class Model:
 
     def read_inputs(self, rows: Any, columns: Sequence[str | int] | None = None) -> NDArray[Any]:
         """Rows as ``net.input`` would hold them."""
-        values = read_rows(rows, len(self.input_names), self.column_names, columns, finite=False).values
+        values = read_rows(rows, len(self.input_names), self.input_names, columns, finite=False).values
         if not self.program.inputs.counts:
             with np.errstate(over="ignore"):
                 return values.astype(np.float32)

@@ -73,6 +73,4 @@ def quantize(
         elif proof_effort:
             proof = prove(network, fit.program, proof_effort, rows, progress)
     measured = tuple(fit.measured_error.tolist())
-    return Model(
-        encode(Contents(fit.program, input_names, output_names, bool(names), network.decision, measured, proof))
-    )
+    return Model(encode(Contents(fit.program, input_names, output_names, network.decision, measured, proof)))

@@ -48,7 +48,7 @@ def assert_drift(
 
     with threadpool_limits(1), np.errstate(all="ignore"):
         search = Search(network, model.program)
-        given = None if rows is None else read_rows(rows, network.inputs, model.column_names).values
+        given = None if rows is None else read_rows(rows, network.inputs, model.input_names).values
         sample = search.uniform(1000) if given is None else search.from_physical(given)
         search.errors(sample)
         flagged = search.flagged / len(sample)

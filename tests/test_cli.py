@@ -5,10 +5,12 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import qff
 import uqff
+from qff.importers import load_network
 from tests.commands import fails, succeeds
 from tools.environment import ROOT
 
@@ -157,3 +159,51 @@ def test_the_api_takes_one_row_or_many():
 def test_help_does_not_import_the_heavy_libraries():
     script = "import sys, qff.cli; assert not {'numpy', 'onnx', 'mpremote'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("header", ["x1,x0", "X1,X0"])
+def test_the_names_that_quantize_made_up_are_matched_too(header):
+    succeeds("quantize", sum_of_two(), "--range", "0:3", "-o", "m.qff")
+    assert float(table(succeeds("run", "m.qff", write("r.csv", f"{header}\n1,3\n")))[1][0]) == pytest.approx(
+        5, abs=0.02
+    )
+    assert float(table(succeeds("run", "m.qff", write("r.csv", "a,b\n1,3\n")))[1][0]) == pytest.approx(7, abs=0.02)
+
+
+def test_a_row_of_a_data_frame_is_matched_by_its_labels():
+    name = "\u0632\u0627\u0648\u06cc\u0647\u200c\u0647\u0627"
+    model = qff.quantize(sum_of_two(), ranges=(0, 3), input_names=["roll", name])
+    assert model.predict(pd.DataFrame({name: [1.0], "roll": [3.0]}).iloc[0]) == pytest.approx([5], abs=0.02)
+
+
+@pytest.mark.parametrize("glitches", [1, 40])
+@pytest.mark.parametrize("value", [-99999, 1e7])
+def test_a_glitch_in_the_calibration_rows_is_named(value, glitches):
+    rows = np.random.default_rng(0).normal(size=(1000, 2))
+    rows[16 : 16 + glitches, 0] = value
+    with pytest.raises(qff.QffError, match=r"row 17, x0 is .* give --range for x0"):
+        qff.quantize(sum_of_two(), rows)
+    assert qff.quantize(sum_of_two(), rows, ranges={"x0": (-5, 5)}).predict([3, 0]) == pytest.approx([3], abs=0.05)
+
+
+def test_a_huge_weight_is_refused_without_a_warning(recwarn):
+    model = write("huge.json", json.dumps({"layers": [{"weights": [[1e308, 1e308]], "activation": "linear"}]}))
+    assert "layer 1 passes" in fails("quantize", model, "--range", "0:9", "-o", "m.qff")
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [([[1, 0], [0, 1]], [0, 0], "linear")],
+        [([[1, 0], [0, 1]], [-100000, 1], "relu"), ([[0.001, 50]], [0], "linear")],
+        [([[1, 0], [0, 1]], [-101325, 0], "leaky_relu"), ([[0.001, 50]], [0], "linear")],
+        [([[0.002, 0], [0, 0.01]], [-202.65, 0], "tanh"), ([[1, 1e4]], [0], "linear")],
+    ],
+)
+def test_a_small_input_counts_when_a_later_layer_magnifies_it(layers):
+    layers = [dict(zip(("weights", "bias", "activation"), layer, strict=True)) for layer in layers]
+    source = write("unlike.json", json.dumps({"layers": layers}))
+    rows = np.random.default_rng(0).uniform([100825, -0.01], [101825, 0.01], (500, 2))
+    expected = load_network(source).predict(rows)
+    assert (np.abs(qff.quantize(source, rows).predict(rows) - expected) < 0.01 * np.ptp(expected, axis=0)).all()

@@ -116,7 +116,7 @@ def report(model: Path, against: Path, rows: Path, target: Path, columns: list[s
 
     options.keep_sources(target, model, against, rows)
     quantized = load(model)
-    values = read_rows(rows, len(quantized.input_names), quantized.column_names, columns).values
+    values = read_rows(rows, len(quantized.input_names), quantized.input_names, columns).values
     network = load_network(against, ImportOptions(**settings), lambda *_: values)
     page = render(quantized, measure_drift(quantized, network, values), model.name, against.name)
     with replacing(target) as file:

@@ -12,7 +12,6 @@ class Contents:
     program: Program
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
-    named_inputs: bool = True  # False where the names are only x0, x1, ...: columns are then taken in order.
     decision: Decision | None = None
     measured_error: tuple[float, ...] | None = None
     proof: Proof | None = None

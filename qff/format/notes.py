@@ -21,7 +21,6 @@ class Notes(NamedTuple):
 
     layers: Any
     counts: Any
-    named_inputs: Any
     rule: Any
     measured_error: Any
     proof: Any
@@ -47,7 +46,6 @@ def pack_notes(contents: Contents) -> bytes:
     notes = Notes(
         [_layer_notes(layer) for layer in program.layers],
         [c and [c.gain.tolist(), c.offset.tolist()] for c in (program.input_counts, program.output_counts)],
-        contents.named_inputs,
         decision and [decision.rule, decision.threshold],
         contents.measured_error and _short(contents.measured_error, 3),
         proof

@@ -67,7 +67,7 @@ def _contents(file: Layout, notes: Notes) -> Contents:
             bool(never_clips),
             None if margin is None else float(margin),
         )
-    return Contents(_program(file, notes), inputs, outputs, bool(notes.named_inputs), decision, measured or None, proof)
+    return Contents(_program(file, notes), inputs, outputs, decision, measured or None, proof)
 
 
 def _for_each_output(values: list[float], file: Layout) -> tuple[float, ...]:

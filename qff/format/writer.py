@@ -13,6 +13,7 @@ from qff.format.contents import Contents
 from qff.format.notes import pack_notes
 from qff.format.records import padded
 from qff.format.self_test import expected_checksum
+from qff.limits import is_printable
 from qff.overflow import check_overflow
 from qff.program import Program
 from qff.stages import EXP_TABLE, NO_TAIL, Curve, Softmax
@@ -112,7 +113,7 @@ def _bounds(contents: Contents) -> bytes:
 def _names(contents: Contents) -> bytes:
     sections = (contents.input_names, contents.output_names, contents.decision.classes if contents.decision else ())
     for name in (name for section in sections for name in section):
-        if not name or not name.isprintable():
+        if not name or not is_printable(name):
             raise QffError(f"a name must be printable and not empty, unlike {name!r}")
     return "\0".join("\n".join(section) for section in sections).encode()
 

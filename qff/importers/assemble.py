@@ -102,6 +102,10 @@ def _network(head: Head, options: ImportOptions, label: Scores | None) -> Networ
         raise QffError(f"the output {head.name!r} does not depend on the model's input")
     layers, output_map = to_layers(options.user_output(folded(output)))
     network = Network(layers, output_map)
+    if label and label.rule == "threshold" and network.outputs > 1:
+        scores = label  # Names on the probabilities do not make them one choice.
+    elif scores and scores.rule == "threshold" and scores.is_label and network.outputs > 1:
+        raise QffError("a threshold on each of several outputs cannot be run; export the scores, and compare them")
 
     input_names = _checked(listed(options.input_names), network.inputs, "--input-names", "inputs")
     input_names = input_names or _checked(head.input_names, network.inputs, "the model", "inputs")
@@ -172,7 +176,7 @@ def _checked(names: tuple[str, ...] | None, count: int, source: str, noun: str) 
     if len(names) != count:
         raise QffError(f"{source} gives {len(names)} names, and the network has {count} {noun}")
     for name, uses in Counter(names).items():
-        if not name.strip() or not name.isprintable():
+        if not name.strip() or not limits.is_printable(name):
             raise QffError(f"{source} has {name[:80]!r} among the names of {noun}; a name must be printable text")
         limits.check_limit(len(name.encode()), limits.MAX_NAME_BYTES, f"bytes in the name {name[:20]!r}")
         if uses > 1:

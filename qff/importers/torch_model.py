@@ -1,6 +1,7 @@
 """A live PyTorch module, by way of PyTorch's own ONNX export."""
 
 import io
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -104,9 +105,14 @@ def _exported(module: Any, example: Any) -> onnx.ModelProto:
         if model := _traced(module, example):
             return model
     reader("onnxscript", "onnxscript")
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)  # It warns of every optional package that is absent.
     try:
         program: Any = torch.onnx.export(module, (example,), dynamo=True, verbose=False)
     except torch.onnx.OnnxExporterError as error:
         cause = first_line(error.__cause__ or error)
         raise QffError(f"PyTorch cannot export the module; does forward branch on its input? ({cause})") from error
+    finally:
+        log.setLevel(level)
     return program.model_proto

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from qff.network import Network
 from qff.program import Program
 from qff.quantizer.assemble import Assembler
 from qff.quantizer.budget import Judge
-from qff.quantizer.ranges import Range, checked_calibration, input_box
+from qff.quantizer.ranges import Box, Range, checked_calibration, input_box, input_name
 from qff.quantizer.samples import draw_samples
+from qff.quantizer.strays import stray_cells
 from qff.units import Counts
 
 __all__ = ["Fit", "Quantizer"]
@@ -24,6 +26,16 @@ MAX_ROUNDS = 10  # Deeper networks widen several layers at a time.
 class Fit(NamedTuple):
     program: Program
     measured_error: Floats  # Each output's largest physical error on rows that the weights were not fitted to.
+
+
+def _stray_hint(network: Network, rows: Floats, box: Box) -> str:
+    for row, column in np.argwhere(stray_cells(rows) & ~box.stated)[:1]:
+        name = input_name(network, column)
+        return (
+            f". In calibration row {row + 1}, {name} is {rows[row, column]:g}, which is far from its other values and "
+            f"stretches its range; remove such rows, or give --range for {name}"
+        )
+    return ""
 
 
 class Quantizer:
@@ -40,6 +52,7 @@ class Quantizer:
         rows = checked_calibration(network, calibration)
         box = input_box(network, rows, ranges, input_counts)
         samples = draw_samples(box, rows, network.layers[0].weights)
+        self._hint = _stray_hint(network, rows, box)
         self._depth = len(network.layers)
         self._assembler = Assembler(network, box, samples, output_counts)
         self.judge = Judge(network, box, samples)
@@ -54,8 +67,14 @@ class Quantizer:
         """``auto`` widens the layer most to blame until the error is within ``max_error``, or its default."""
         if bits not in (8, 16, "auto"):
             raise QffError(f"--bits is 8, 16 or auto, not {bits!r}")
-        if max_error is not None and not max_error > 0:
-            raise QffError(f"--max-error must be above 0, not {max_error}")
+        if max_error is not None and not (isinstance(max_error, Real) and max_error > 0):
+            raise QffError(f"--max-error must be above 0, and one number, not {max_error}")
+        try:
+            return self._fit(bits, max_error)
+        except QffError as refusal:
+            raise type(refusal)(f"{refusal}{self._hint}") from None
+
+    def _fit(self, bits: Literal[8, 16, "auto"], max_error: float | None) -> Fit:
         judge = self.judge
         program = self._widened(max_error) if bits == "auto" else self.build([bits] * self._depth)
         error = judge.largest_error(program)

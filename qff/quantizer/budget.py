@@ -9,6 +9,7 @@ from qff.program import Program
 from qff.quantizer.outputs import output_name
 from qff.quantizer.ranges import Box
 from qff.quantizer.samples import Samples
+from qff.quantizer.strays import without_strays
 from qff.stages import Curve
 
 SHARE_OF_SPREAD = 0.01
@@ -20,7 +21,8 @@ _NOISE = 1e-14  # What float64 leaves of terms that cancel.
 class Judge:
     def __init__(self, network: Network, box: Box, samples: Samples) -> None:
         self._network, self._box, self._samples = network, box, samples
-        self._allowed = _default_allowance(network, box.physical(samples.seen), box.physical(samples.uniform))
+        # A glitch in one row must not widen the spread that all the others are judged by.
+        self._allowed = _default_allowance(network, *map(box.physical, without_strays(samples.seen, samples.uniform)))
 
     def largest_error(self, program: Program) -> Floats:
         return self._errors(program, self._samples.held_out)[0].max(axis=0)

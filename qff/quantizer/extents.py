@@ -29,6 +29,7 @@ class Extent(NamedTuple):
         return self._replace(wanted=(self.wanted[0] - margin, self.wanted[1] + margin))
 
 
+@np.errstate(over="ignore", invalid="ignore")  # Refused by name below.
 def layer_extents(network: Network, box: Box, samples: Samples) -> list[Extent]:
     low, high = box.physical_ends(*box.cover)
     typical, across = (

@@ -54,7 +54,7 @@ def checked_calibration(network: Network, calibration: Floats | None) -> Floats:
     if not np.isfinite(rows).all():
         row, column = np.argwhere(~np.isfinite(rows))[0]
         raise QffError(
-            f"calibration row {row + 1}, column {column + 1} ({_name(network, column)}) is {rows[row, column]}; "
+            f"calibration row {row + 1}, column {column + 1} ({input_name(network, column)}) is {rows[row, column]}; "
             "mend or remove that row"
         )
     return rows
@@ -68,7 +68,7 @@ def input_box(network: Network, rows: Floats, ranges: Sequence[Range | None] | N
     stated = [own if override is None else override for override, own in pairs]
     derived = np.array([pair is None for pair in stated])
     if derived.any() and not len(rows):
-        names = [_name(network, index) for index, pair in enumerate(stated) if pair is None]
+        names = [input_name(network, index) for index, pair in enumerate(stated) if pair is None]
         listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
         raise QffError(f"no range for {listed}; give --calibration ROWS or --range NAME=LO:HI")
     ends = np.array([(0.0, 0.0) if pair is None else pair for pair in stated], dtype=np.float64).T
@@ -76,7 +76,7 @@ def input_box(network: Network, rows: Floats, ranges: Sequence[Range | None] | N
     beyond = np.zeros_like(ends)
     if derived.any():
         _check_ends(network, np.array([rows.min(axis=0), rows.max(axis=0)]) * derived, MAX_FLOAT / 100)
-        found, past = derive_ranges(rows, network.layers[0].weights)
+        found, past = derive_ranges(np.where(derived, rows, np.clip(rows, *ends)), network.layers[0].weights)
         ends[:, derived], beyond[:, derived] = found[:, derived], past[:, derived]
     beyond = np.maximum(beyond, OVERSHOOT * (ends[1] - ends[0]))
     ends, cover = (np.sort(_board_units(pair, counts), axis=0) for pair in (ends, ends + _OUTWARD * beyond))
@@ -91,7 +91,7 @@ def _check_ends(network: Network, ends: Floats, limit: float) -> None:
     for index, (low, high) in enumerate(ends.T):
         if not -limit <= low <= high <= limit:
             raise QffError(
-                f"the range of {_name(network, index)} is {low:g} to {high:g}; "
+                f"the range of {input_name(network, index)} is {low:g} to {high:g}; "
                 f"it must run from low to high, within ±{limit:g}"
             )
 
@@ -100,8 +100,8 @@ def _check_counts(network: Network, ends: Floats) -> None:
     for index, (low, high) in enumerate(ends.T):
         if not (max(-low, high) <= MAX_COUNT and high - low <= MAX_COUNTS_WIDE):
             raise QffError(
-                f"the range of {_name(network, index)} is {low:.10g} to {high:.10g} counts, but counts stay within "
-                f"±2**30 and span at most 2**28; give --input-counts a larger gain"
+                f"the range of {input_name(network, index)} is {low:.10g} to {high:.10g} counts, but counts stay "
+                f"within ±2**30 and span at most 2**28; give --input-counts a larger gain"
             )
 
 
@@ -113,5 +113,5 @@ def _representable(values: Floats, counts: Counts | None) -> Floats:
     return np.rint(values) if counts else values.astype(np.float32).astype(np.float64)
 
 
-def _name(network: Network, index: int) -> str:
+def input_name(network: Network, index: int) -> str:
     return network.input_names[index] if network.input_names else f"input {index + 1}"

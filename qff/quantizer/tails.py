@@ -34,8 +34,15 @@ def derive_ranges(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def _least_width(low: Floats, high: Floats, weights: Floats) -> Floats:
-    """A constant or narrow input may move the first layer as far as the median input does."""
-    width, leverage = high - low, np.maximum(np.abs(weights).max(axis=0), 1e-200)
+    """A constant or narrow input may move the first layer as far as the median input does.
+
+    Each neuron counts by its own span: an input that leads even a small neuron is not narrow, as later layers may
+    magnify it.
+    """
+    width = high - low
+    spans = np.abs(weights) @ width
+    spans = np.where(spans > 0, spans, np.median(spans[spans > 0]) if spans.any() else 1.0)
+    leverage = np.maximum((np.abs(weights) / spans[:, None]).max(axis=0), 1e-200)
     effect = width * leverage
     median_effect, median_width = (np.median(v[width > 0]) if width.any() else 1.0 for v in (effect, width))
     plausible = np.maximum(np.abs(high), median_width)  # Keeps the range of an unused input readable.

@@ -63,6 +63,8 @@ def _from_memory(source: Any, wanted: Wanted, finite: bool) -> Rows:
     header = None
     if hasattr(source, "columns"):
         header = [str(name) for name in source.columns]
+    elif hasattr(source, "iloc") and all(isinstance(label, str) for label in source.index):  # One row of a DataFrame.
+        header, source = list(source.index), [source.tolist()]
     elif hasattr(source, "detach"):
         source = source.detach().cpu().double()
     try:

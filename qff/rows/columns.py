@@ -109,7 +109,7 @@ def _names(header: Sequence[str] | None, picked: list[int]) -> tuple[str, ...] |
     for name in names:
         if "\ufffd" in name:
             raise QffError(f"the column name {name!r} is not UTF-8; save the file as UTF-8")
-        if not name.isprintable():
+        if not limits.is_printable(name):
             raise QffError(f"the column name {name!r} is not printable text")
         limits.check_limit(len(name.encode()), limits.MAX_NAME_BYTES, f"bytes in the column name {name[:20]!r}")
         if name in seen:
