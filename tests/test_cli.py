@@ -201,9 +201,17 @@ def test_a_huge_weight_is_refused_without_a_warning(recwarn):
         [([[0.002, 0], [0, 0.01]], [-202.65, 0], "tanh"), ([[1, 1e4]], [0], "linear")],
     ],
 )
-def test_a_small_input_counts_when_a_later_layer_magnifies_it(layers):
+@pytest.mark.parametrize("rate", [0.01, 0])
+def test_a_small_input_counts_when_a_later_layer_magnifies_it(layers, rate):
     layers = [dict(zip(("weights", "bias", "activation"), layer, strict=True)) for layer in layers]
     source = write("unlike.json", json.dumps({"layers": layers}))
-    rows = np.random.default_rng(0).uniform([100825, -0.01], [101825, 0.01], (500, 2))
+    rows = np.random.default_rng(0).uniform([100825, -rate], [101825, rate], (500, 2))
     expected = load_network(source).predict(rows)
-    assert (np.abs(qff.quantize(source, rows).predict(rows) - expected) < 0.01 * np.ptp(expected, axis=0)).all()
+    error, spread = np.abs(qff.quantize(source, rows).predict(rows) - expected), np.ptp(expected, axis=0)
+    assert (error <= 0.01 * np.where(spread > 0, spread, 1)).all()
+
+
+def test_a_range_far_wider_than_the_rows_does_not_excuse_an_error_on_them():
+    rows = np.random.default_rng(0).uniform(-0.001, 0.001, (200, 2))
+    with pytest.raises(qff.QffError, match="narrow the input ranges"):
+        qff.quantize(sum_of_two(), rows, ranges=(-1000, 1000))

@@ -14,7 +14,7 @@ from qff.stages import Curve
 
 SHARE_OF_SPREAD = 0.01
 PROBABILITY_ERROR = 0.01
-LEAST_SPREAD = 0.01  # Of an output's spread across the ranges, or of its size if it is constant there too.
+LEAST_SPREAD = 0.01  # Of an output's spread between the rows' extremes, or of its size if it is constant there too.
 _NOISE = 1e-14  # What float64 leaves of terms that cancel.
 
 
@@ -22,7 +22,9 @@ class Judge:
     def __init__(self, network: Network, box: Box, samples: Samples) -> None:
         self._network, self._box, self._samples = network, box, samples
         # A glitch in one row must not widen the spread that all the others are judged by.
-        self._allowed = _default_allowance(network, *map(box.physical, without_strays(samples.seen, samples.uniform)))
+        self._allowed = _default_allowance(
+            network, without_strays(box.physical(samples.seen)), box.physical(samples.uniform)
+        )
 
     def largest_error(self, program: Program) -> Floats:
         return self._errors(program, self._samples.held_out)[0].max(axis=0)
@@ -94,7 +96,11 @@ def _default_allowance(network: Network, seen_rows: Floats, uniform_rows: Floats
     # An output that rests at a limit hardly moves, though the value before its activation does.
     between_limits = np.ptp(mapping(last(np.array([[-1e30], [1e30]]))), axis=0)
     unlimited = np.minimum(np.ptp(network.trace(seen_rows)[-1].before, axis=0) * scale, between_limits)
-    spread = np.maximum(np.ptp(seen, axis=0), LEAST_SPREAD * np.maximum(np.ptp(across, axis=0), unlimited))
+    # Ranges far wider than the rows excuse an error only in an output that does not move on the rows at all.
+    nearby = np.ptp(network.predict(np.clip(uniform_rows, seen_rows.min(axis=0), seen_rows.max(axis=0))), axis=0)
+    still = np.ptp(seen, axis=0) <= rounding
+    floor = LEAST_SPREAD * np.maximum(np.where(still, np.ptp(across, axis=0), nearby), unlimited)
+    spread = np.maximum(np.ptp(seen, axis=0), floor)
     constant = np.ptp(np.vstack([seen, across]), axis=0) <= np.maximum(size * 1e-12, _NOISE)
     spread = np.where(constant, LEAST_SPREAD * np.where(size > _NOISE, size, 1), spread)
     # A scaled sigmoid is a bounded regression, and no probability.

@@ -76,7 +76,8 @@ def input_box(network: Network, rows: Floats, ranges: Sequence[Range | None] | N
     beyond = np.zeros_like(ends)
     if derived.any():
         _check_ends(network, np.array([rows.min(axis=0), rows.max(axis=0)]) * derived, MAX_FLOAT / 100)
-        found, past = derive_ranges(np.where(derived, rows, np.clip(rows, *ends)), network.layers[0].weights)
+        inside = np.where(derived, rows, np.clip(rows, *ends))
+        found, past = derive_ranges(inside, [layer.weights for layer in network.layers])
         ends[:, derived], beyond[:, derived] = found[:, derived], past[:, derived]
     beyond = np.maximum(beyond, OVERSHOOT * (ends[1] - ends[0]))
     ends, cover = (np.sort(_board_units(pair, counts), axis=0) for pair in (ends, ends + _OUTWARD * beyond))

@@ -16,8 +16,5 @@ def stray_cells(rows: Floats) -> NDArray[np.bool_]:
     return (np.maximum(low - rows, rows - high) > FAR * (high - low)) & (high > low)
 
 
-def without_strays(seen: Floats, uniform: Floats) -> tuple[Floats, Floats]:
-    """Both kinds of row, held to the ordinary values if there are strays: those stretch the other ranges too."""
-    stray = stray_cells(seen)
-    ordinary = np.where(stray, np.median(seen, axis=0), seen)
-    return ordinary, np.clip(uniform, ordinary.min(axis=0), ordinary.max(axis=0)) if stray.any() else uniform
+def without_strays(rows: Floats) -> Floats:
+    return np.where(stray_cells(rows), np.median(rows, axis=0), rows)

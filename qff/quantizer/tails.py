@@ -1,5 +1,7 @@
 """Derives ranges from calibration rows, by how each input's values thin out towards their ends."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from qff.arrays import Floats
@@ -10,11 +12,11 @@ FLAGGED_SHARE = 0.004  # Aimed for: real tails need the room that this leaves un
 TAIL_ROWS = 8
 TAILS_COVERED = 2.0
 MAX_STRETCH = 8.0
-NARROW = 1 / 16  # Of the median input's effect on the first layer.
+NARROW = 1 / 16  # Of the median input's effect.
 
 
-def derive_ranges(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Each input's low and high end, and how far past each end its codes should go. ``weights`` read the inputs."""
+def derive_ranges(rows: Floats, weights: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """Each input's low and high end, and how far past each end its codes should go. ``weights`` are the layers'."""
     ordered, count = np.sort(rows, axis=0), min(TAIL_ROWS, len(rows) - 1)
     seen, starts, median = ordered[[0, -1]], ordered[[count, -1 - count]], ordered[len(rows) // 2]
     excess = np.array([starts[0] - ordered[:count], ordered[len(rows) - count :] - starts[1]])
@@ -33,16 +35,25 @@ def derive_ranges(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return ends, np.maximum(TAILS_COVERED * tails, outlier - np.abs(ends - median))
 
 
-def _least_width(low: Floats, high: Floats, weights: Floats) -> Floats:
-    """A constant or narrow input may move the first layer as far as the median input does.
+def _leverage(width: Floats, weights: Sequence[Floats]) -> Floats:
+    """The most that one unit of each input can move any neuron, as a share of that neuron's own span.
 
-    Each neuron counts by its own span: an input that leads even a small neuron is not narrow, as later layers may
-    magnify it.
+    An input that leads a small neuron, or that a later layer magnifies, is not narrow.
     """
+    leverage, reach = np.full(len(width), 1e-200), None
+    for layer in weights:
+        reach = np.abs(layer) if reach is None else np.abs(layer) @ reach
+        reach /= reach.max() or 1.0
+        spans = reach @ width
+        spans = np.where(spans > 0, spans, np.median(spans[spans > 0]) if spans.any() else 1.0)
+        leverage = np.maximum(leverage, (reach / spans[:, None]).max(axis=0))
+    return leverage
+
+
+def _least_width(low: Floats, high: Floats, weights: Sequence[Floats]) -> Floats:
+    """A constant or narrow input may move the network as far as the median input does."""
     width = high - low
-    spans = np.abs(weights) @ width
-    spans = np.where(spans > 0, spans, np.median(spans[spans > 0]) if spans.any() else 1.0)
-    leverage = np.maximum((np.abs(weights) / spans[:, None]).max(axis=0), 1e-200)
+    leverage = _leverage(width, weights)
     effect = width * leverage
     median_effect, median_width = (np.median(v[width > 0]) if width.any() else 1.0 for v in (effect, width))
     plausible = np.maximum(np.abs(high), median_width)  # Keeps the range of an unused input readable.
