@@ -81,11 +81,11 @@ class Net:
         return tuple(None if bound < 0 else bound for bound in bounds)
 
     def predict(self, values: "Iterable[Any]") -> list[float]:
-        values = list(values)
-        if len(values) != len(self._input):
-            raise ValueError("the model takes %d inputs, not %d" % (len(self._input), len(values)))
-        row = self._counts(values) if self._input_type == "i" else values
-        self._input[:] = array(self._input_type, row)
+        if not isinstance(values, list):
+            values = list(values)
+        if len(values) != self._model.inputs:
+            raise ValueError("the model takes %d inputs, not %d" % (self._model.inputs, len(values)))
+        self._input[:] = array(self._input_type, self._counts(values) if self._input_type == "i" else values)
         if self.run():
             raise RangeError(self._complaint(values, self._input))
         return list(self._output)
