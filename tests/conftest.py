@@ -1,6 +1,11 @@
 """Hypothesis profiles. The default is seeded and quick; ``pytest --hypothesis-profile=long`` explores further."""
 
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
+
+# Hypothesis also draws the constants of whatever modules a worker has imported so far, which a seed does not fix.
+providers._get_local_constants = Constants
 
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "print_blob": True}
 settings.register_profile("quick", derandomize=True, max_examples=50, **_UNTIMED)

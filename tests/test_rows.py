@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from qff import limits
@@ -184,7 +184,9 @@ def test_a_long_file_keeps_its_row_numbers_and_its_decimal_mark(read):
     assert "row 40003, column 2 ('b') is 'x'" in refusal(read, whole + "\n1;x\n")
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(max_examples=6 * settings.default.max_examples)
+@example([[0.0]], ",.", "Run 7, calm; 2024\n\n", True, False)
+@example([[0.0, 0.0]], " .", "Run 7, calm; 2024\n\n", True, False)
 @given(
     st.integers(1, 5).flatmap(
         lambda width: st.lists(

@@ -117,6 +117,8 @@ def _is_data(row: list[str], number: int, last_line: int, layout: Layout) -> boo
     if count > layout.width or len(row) < layout.width:
         other = "the header has" if layout.header else "the other rows have"
         hint = "; decimal commas need semicolons between cells" if layout.delimiter == "," else ""
+        if hint and layout.width == 1:
+            hint = "; its comma could be a decimal mark, in which case give the column a header"
         cells = count if count > layout.width else len(row)
         raise QffError(f"row {number} has {cells} cells, and {other} {layout.width}{hint * (count > layout.width)}")
     return True

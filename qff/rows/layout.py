@@ -50,23 +50,35 @@ def is_comment(cells: Sequence[str]) -> bool:
     return first.startswith(("#", "//")) and not _MISSING.fullmatch(first) and not re.fullmatch(r"#+\d*", first)
 
 
+def _table_start(lines: Sequence[str]) -> int:
+    """The line of words above the longest run of lines with numbers. In a short file, a title could outvote them."""
+    runs, start = Counter[int](), 0
+    for index, line in enumerate(lines):
+        if any(is_number(cell[0]) for cell in re.finditer(r'[^\s;,|"]+', line)):
+            runs[start] += 1
+        elif re.search(r"\w", line):
+            start = index
+    return max(runs, key=lambda start: (runs[start], start), default=0)
+
+
 def find_layout(lines: Sequence[str], wanted: Wanted) -> Layout:
-    numeric = cache(is_number)
+    numeric, start = cache(is_number), _table_start(lines)
+    table = lines[start:]
 
     def unexplained(delimiter: str) -> float:
         """The share of the last rows that is in cells other than numbers."""
-        cells = [cell for row in _rows(lines[-20:], delimiter) for cell in row.cells]
+        cells = [cell for row in _rows(table[-20:], delimiter) for cell in row.cells]
         return 1 - sum(len(cell) + 1 for cell in cells if numeric(cell)) / (sum(len(cell) + 1 for cell in cells) or 1)
 
-    text = "".join(line for line in lines if not line.startswith("sep="))
+    text = "".join(line for line in table if not line.startswith("sep="))
     present = [delimiter for delimiter in _DELIMITERS if delimiter in text]
     # Spaces come last, since time stamps and labels hold them too.
-    if " " in text and not any(_splits(_rows(lines, other)) for other in present) and _splits(_rows(lines, " ")):
+    if " " in text and not any(_splits(_rows(table, other)) for other in present) and _splits(_rows(table, " ")):
         present.append(" ")
     delimiter = min(present or [","], key=lambda delimiter: round(unexplained(delimiter), 6))
-    if delimiter == "," and wanted.count == 1 and _has_decimal_commas(_rows(lines, ",")):
+    if delimiter == "," and wanted.count == 1 and _has_decimal_commas(_rows(table, ",")):
         delimiter = ";"
-    return _layout(_rows(lines, delimiter), delimiter, wanted)
+    return _layout(_rows(lines, delimiter), delimiter, wanted, start)
 
 
 def _rows(lines: Sequence[str], delimiter: str) -> list[_Row]:
@@ -97,11 +109,11 @@ def _has_decimal_commas(rows: Sequence[_Row]) -> bool:
     )
 
 
-def _layout(rows: list[_Row], delimiter: str, wanted: Wanted) -> Layout:
+def _layout(rows: list[_Row], delimiter: str, wanted: Wanted, table_start: int) -> Layout:
     numeric = [row for row in rows if not is_comment(row.cells) and any(map(is_number, row.cells))]
     if not numeric:
         raise QffError("the file has no rows of numbers" + (" in its first lines" if len(rows) > 100 else ""))
-    widths = Counter(len(row.cells) for row in numeric[-100:])
+    widths = Counter(len(row.cells) for row in [row for row in numeric if row.line >= table_start][-100:] or numeric)
     width = max(widths, key=lambda width: (widths[width], width))
     first = next(row for row in numeric if len(row.cells) >= width)
 
