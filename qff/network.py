@@ -67,6 +67,12 @@ class Network:
     def outputs(self) -> int:
         return self.layers[-1].weights.shape[0]
 
+    def input_name(self, index: int) -> str:
+        return self.input_names[index] if self.input_names else f"input {index + 1}"
+
+    def output_name(self, index: int) -> str:
+        return self.output_names[index] if self.output_names else f"output {index + 1}"
+
     def trace(self, rows: ArrayLike) -> list[LayerValues]:
         """Each layer's values before and after its activation, for one row or a batch."""
         values = np.asarray(rows, dtype=np.float64)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -14,7 +14,7 @@ from qff.format.writer import encode
 from qff.importers import ImportOptions, load_network
 from qff.model import Model
 from qff.proof import prove, tighten
-from qff.quantizer import Quantizer
+from qff.quantizer import Bits, Quantizer
 from qff.rows import read_rows
 
 
@@ -24,7 +24,7 @@ def quantize(
     *,
     ranges: Any = None,
     columns: Sequence[str | int] | None = None,
-    bits: Literal[8, 16, "auto"] = "auto",
+    bits: Bits = "auto",
     max_error: float | None = None,
     max_proven_error: float | None = None,
     proof_effort: float = 1.0,

@@ -1,6 +1,10 @@
 """Integer counts at either end of a model."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from qff.arrays import Floats
 
@@ -17,3 +21,9 @@ class Counts:
 
     def unrounded(self, physical: Floats) -> Floats:
         return (physical - self.offset) / self.gain
+
+
+def in_physical_units(values: NDArray[Any], counts: Counts | None) -> Floats:
+    """What a side of the board holds, floats or counts, in float64."""
+    exact = np.asarray(values, np.float64)
+    return counts.physical(exact) if counts else exact

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -13,11 +13,9 @@ from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
 from qff.program import Program
-from qff.quantizer import Quantizer
+from qff.quantizer import Bits, Quantizer
 from qff.stages import Curve
 from tools.cases import Case, read_cases
-
-Bits = Literal[8, 16, "auto"]
 
 PEERS = {"tflite_int8": "TFLite int8", "tflite_16x8": "TFLite 16x8", "onnxruntime_int16": "ORT int16"}
 WIDTHS: tuple[Bits, ...] = (8, 16, "auto")

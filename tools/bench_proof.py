@@ -2,17 +2,14 @@
 
 import time
 from pathlib import Path
-from typing import Literal
 
 import click
 import numpy as np
 
 from qff.errors import QffError
 from qff.proof import prove
-from qff.quantizer import Quantizer
+from qff.quantizer import Bits, Quantizer
 from tools.cases import Case, read_cases
-
-Bits = Literal[8, 16, "auto"]
 
 WIDTHS: dict[str, Bits] = {"8": 8, "16": 16, "auto": "auto"}
 COLUMNS = ("case", "bits", "found", "proven", "ratio", "loose", "never clips", "CPU s")

@@ -25,8 +25,8 @@ class BoardRaised(QffError):
     """The last line of a traceback on the board."""
 
 
-def _last_line(error: TransportExecError) -> str:
-    return str(error.error_output).strip().splitlines()[-1]
+def _last_line(traceback: str) -> str:
+    return traceback.strip().splitlines()[-1]
 
 
 class Board:
@@ -47,7 +47,7 @@ class Board:
     def call(self, function: str, *arguments: Any) -> Any:
         printed, error = self._transport.exec_raw(f"print(repr(_qff[{function!r}](*{arguments!r})))", _CALL_TIMEOUT_S)
         if error:
-            raise BoardRaised(error.decode(errors="replace").strip().splitlines()[-1])
+            raise BoardRaised(_last_line(error.decode(errors="replace")))
         return ast.literal_eval(printed.decode().splitlines()[-1])
 
     def holds(self, path: str, data: bytes) -> bool:
@@ -92,7 +92,7 @@ def connect(port: str | None) -> Iterator[Board]:
             raise
         board.leave()
     except TransportExecError as error:
-        raise QffError(f"the board on {port} raised {_last_line(error)}") from None
+        raise QffError(f"the board on {port} raised {_last_line(str(error.error_output))}") from None
     except (TransportError, OSError) as error:
         raise QffError(f"lost MicroPython on {port} ({error}); check the cable and try again") from None
     finally:

@@ -9,6 +9,7 @@ from qff.network import Network
 from qff.program import Program
 from qff.proof import sources
 from qff.proof.forms import Flags, Span
+from qff.units import in_physical_units
 
 _MOST_VALUES = 1 << 20  # In one batch of rows.
 _CLIMBERS, _ROUNDS = 128, 6  # For each output at the start. Each round drops the worse half.
@@ -61,7 +62,7 @@ class Search:
         outputs, status = self._program.run(rows)
         batches = np.array_split(self._units.physical(rows), 1 + len(rows) * self._widest // (1 << 16))
         exact = np.concatenate([self._network.predict(batch) for batch in batches])
-        board = sources.units(self._program.output_counts, self._network.outputs).physical(outputs.astype(float))
+        board = in_physical_units(outputs, self._program.output_counts)
         trusted = (status == 0)[:, None]
         errors = np.where(trusted, np.nan_to_num(board - exact, nan=np.inf), 0)
 

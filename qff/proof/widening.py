@@ -64,7 +64,7 @@ def _stored(proof: Proof) -> Floats:
 
 def _refusal(network: Network, proof: Proof, limit: float, could_widen: bool) -> QffError:
     worst = int(_stored(proof).argmax())
-    name = network.output_names[worst] if network.output_names else f"output {worst + 1}"
+    name = network.output_name(worst)
     bound, found = proof.bound[worst], proof.found[worst]
     nearest = "no bound was found" if bound is None else f"the nearest bound is {at_most(bound)}"
     fixes = ["use --bits auto"] * could_widen + ["raise --proof-effort"] * (found < limit) + ["narrow the input ranges"]

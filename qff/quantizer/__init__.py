@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Literal, NamedTuple
 
@@ -13,29 +14,20 @@ from qff.network import Network
 from qff.program import Program
 from qff.quantizer.assemble import Assembler
 from qff.quantizer.budget import Judge
-from qff.quantizer.ranges import Box, Range, checked_calibration, input_box, input_name
+from qff.quantizer.ranges import Range, checked_calibration, input_box
 from qff.quantizer.samples import draw_samples
-from qff.quantizer.strays import stray_cells
+from qff.quantizer.strays import stray_hint
 from qff.units import Counts
 
-__all__ = ["Fit", "Quantizer"]
+__all__ = ["Bits", "Fit", "Quantizer"]
 
+Bits = Literal[8, 16, "auto"]
 MAX_ROUNDS = 10  # Deeper networks widen several layers at a time.
 
 
 class Fit(NamedTuple):
     program: Program
     measured_error: Floats  # Each output's largest physical error on rows that the weights were not fitted to.
-
-
-def _stray_hint(network: Network, rows: Floats, box: Box) -> str:
-    for row, column in np.argwhere(stray_cells(rows) & ~box.stated)[:1]:
-        name = input_name(network, column)
-        return (
-            f". In calibration row {row + 1}, {name} is {rows[row, column]:g}, which is far from its other values and "
-            f"stretches its range; remove such rows, or give --range for {name}"
-        )
-    return ""
 
 
 class Quantizer:
@@ -52,7 +44,7 @@ class Quantizer:
         rows = checked_calibration(network, calibration)
         box = input_box(network, rows, ranges, input_counts)
         samples = draw_samples(box, rows, network.layers[0].weights)
-        self._hint = _stray_hint(network, rows, box)
+        self._hint = partial(stray_hint, network, rows, box.stated)
         self._depth = len(network.layers)
         self._assembler = Assembler(network, box, samples, output_counts)
         self.judge = Judge(network, box, samples)
@@ -63,7 +55,7 @@ class Quantizer:
             raise QffError(f"each of the {self._depth} layers needs 8 or 16 bits, not {list(widths)}")
         return self._assembler.assemble(widths)
 
-    def fit(self, bits: Literal[8, 16, "auto"] = "auto", max_error: float | None = None) -> Fit:
+    def fit(self, bits: Bits = "auto", max_error: float | None = None) -> Fit:
         """``auto`` widens the layer most to blame until the error is within ``max_error``, or its default."""
         if bits not in (8, 16, "auto"):
             raise QffError(f"--bits is 8, 16 or auto, not {bits!r}")
@@ -72,9 +64,9 @@ class Quantizer:
         try:
             return self._fit(bits, max_error)
         except QffError as refusal:
-            raise type(refusal)(f"{refusal}{self._hint}") from None
+            raise type(refusal)(f"{refusal}{self._hint()}") from None
 
-    def _fit(self, bits: Literal[8, 16, "auto"], max_error: float | None) -> Fit:
+    def _fit(self, bits: Bits, max_error: float | None) -> Fit:
         judge = self.judge
         program = self._widened(max_error) if bits == "auto" else self.build([bits] * self._depth)
         error = judge.largest_error(program)

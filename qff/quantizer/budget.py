@@ -6,11 +6,11 @@ from qff.arrays import Floats, Ints
 from qff.errors import QffError
 from qff.network import Network
 from qff.program import Program
-from qff.quantizer.outputs import output_name
 from qff.quantizer.ranges import Box
 from qff.quantizer.samples import Samples
 from qff.quantizer.strays import without_strays
 from qff.stages import Curve
+from qff.units import in_physical_units
 
 SHARE_OF_SPREAD = 0.01
 PROBABILITY_ERROR = 0.01
@@ -61,7 +61,7 @@ class Judge:
         if counts and budget[worst] < abs(counts.gain[worst]) / 2:
             fix = f"rounding to whole counts alone can cost {abs(counts.gain[worst]) / 2:.3g}, so raise --max-error"
         return QffError(
-            f"{width}, {output_name(self._network, worst)} has a measured error of {error[worst]:.3g}, above the "
+            f"{width}, {self._network.output_name(worst)} has a measured error of {error[worst]:.3g}, above the "
             f"{budget[worst]:.3g} allowed; layer {culprit + 1} is most to blame; {fix}"
         )
 
@@ -70,7 +70,7 @@ class Judge:
 
     def _errors(self, program: Program, rows: Floats) -> tuple[Floats, Ints]:
         outputs, status = program.run(rows)
-        answers = program.output_counts.physical(outputs) if program.output_counts else outputs
+        answers = in_physical_units(outputs, program.output_counts)
         return np.abs(answers - self._expected(rows)), status
 
     def blame(self, program: Program, importance: Floats, rows: Floats | None = None) -> Floats:

@@ -58,10 +58,6 @@ def _is_identity(mapping: OutputMap) -> bool:
     return bool(unclipped and (mapping.scale == 1).all() and not mapping.offset.any())
 
 
-def output_name(network: Network, index: int) -> str:
-    return network.output_names[index] if network.output_names else f"output {index + 1}"
-
-
 def _logits(reach: Interval) -> tuple[Softmax, Scale]:
     classes = len(reach[0])
     if classes > MAX_CLASSES:
@@ -115,7 +111,7 @@ def _unit(network: Network, ends: Floats, limits: Floats, counts: Counts | None)
         too_large = exponent > MAX_EXPONENT
     if too_large.any():
         fix = "31 bits; give --output-counts a larger gain" if counts else "float32; check the weights and the ranges"
-        raise QffError(f"{output_name(network, int(too_large.argmax()))} could grow past {fix}")
+        raise QffError(f"{network.output_name(int(too_large.argmax()))} could grow past {fix}")
     return outputs, unit
 
 

@@ -10,7 +10,7 @@ from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
 from qff.quantizer.tails import derive_ranges
-from qff.units import Counts
+from qff.units import Counts, in_physical_units
 
 Range = tuple[float, float]
 
@@ -32,7 +32,7 @@ class Box:
     counts: Counts | None
 
     def physical(self, given: Floats) -> Floats:
-        return self.counts.physical(given) if self.counts else given
+        return in_physical_units(given, self.counts)
 
     def given(self, physical: Floats) -> Floats:
         """The nearest values inside the ranges that a board can be given."""
@@ -54,7 +54,7 @@ def checked_calibration(network: Network, calibration: Floats | None) -> Floats:
     if not np.isfinite(rows).all():
         row, column = np.argwhere(~np.isfinite(rows))[0]
         raise QffError(
-            f"calibration row {row + 1}, column {column + 1} ({input_name(network, column)}) is {rows[row, column]}; "
+            f"calibration row {row + 1}, column {column + 1} ({network.input_name(column)}) is {rows[row, column]}; "
             "mend or remove that row"
         )
     return rows
@@ -68,7 +68,7 @@ def input_box(network: Network, rows: Floats, ranges: Sequence[Range | None] | N
     stated = [own if override is None else override for override, own in pairs]
     derived = np.array([pair is None for pair in stated])
     if derived.any() and not len(rows):
-        names = [input_name(network, index) for index, pair in enumerate(stated) if pair is None]
+        names = [network.input_name(index) for index, pair in enumerate(stated) if pair is None]
         listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
         raise QffError(f"no range for {listed}; give --calibration ROWS or --range NAME=LO:HI")
     ends = np.array([(0.0, 0.0) if pair is None else pair for pair in stated], dtype=np.float64).T
@@ -92,7 +92,7 @@ def _check_ends(network: Network, ends: Floats, limit: float) -> None:
     for index, (low, high) in enumerate(ends.T):
         if not -limit <= low <= high <= limit:
             raise QffError(
-                f"the range of {input_name(network, index)} is {low:g} to {high:g}; "
+                f"the range of {network.input_name(index)} is {low:g} to {high:g}; "
                 f"it must run from low to high, within ±{limit:g}"
             )
 
@@ -101,7 +101,7 @@ def _check_counts(network: Network, ends: Floats) -> None:
     for index, (low, high) in enumerate(ends.T):
         if not (max(-low, high) <= MAX_COUNT and high - low <= MAX_COUNTS_WIDE):
             raise QffError(
-                f"the range of {input_name(network, index)} is {low:.10g} to {high:.10g} counts, but counts stay "
+                f"the range of {network.input_name(index)} is {low:.10g} to {high:.10g} counts, but counts stay "
                 f"within ±2**30 and span at most 2**28; give --input-counts a larger gain"
             )
 
@@ -112,7 +112,3 @@ def _board_units(physical: Floats, counts: Counts | None) -> Floats:
 
 def _representable(values: Floats, counts: Counts | None) -> Floats:
     return np.rint(values) if counts else values.astype(np.float32).astype(np.float64)
-
-
-def input_name(network: Network, index: int) -> str:
-    return network.input_names[index] if network.input_names else f"input {index + 1}"

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qff.arrays import Floats
+from qff.network import Network
 
 FAR = 100  # Times the width of a column's middle 80%.
 
@@ -18,3 +19,14 @@ def stray_cells(rows: Floats) -> NDArray[np.bool_]:
 
 def without_strays(rows: Floats) -> Floats:
     return np.where(stray_cells(rows), np.median(rows, axis=0), rows)
+
+
+def stray_hint(network: Network, rows: Floats, stated: NDArray[np.bool_]) -> str:
+    """A sentence to end a refusal with, if a stray stretches a range that the user has not ``stated``."""
+    for row, column in np.argwhere(stray_cells(rows) & ~stated)[:1]:
+        name = network.input_name(column)
+        return (
+            f". In calibration row {row + 1}, {name} is {rows[row, column]:g}, which is far from its other values and "
+            f"stretches its range; remove such rows, or give --range for {name}"
+        )
+    return ""

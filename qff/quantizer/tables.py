@@ -11,10 +11,10 @@ from qff.program import Scale
 from qff.quantizer.extents import Extent, Interval, image
 from qff.quantizer.rescale import least_step
 from qff.stages import Curve
-from uqff.layout import TABLE_FRACTION_BITS
+from uqff.layout import S_CURVE_SEGMENTS, TABLE_FRACTION_BITS
 
 SEGMENT = 1 << TABLE_FRACTION_BITS
-MAX_SEGMENTS = 512  # Exactly this many, with no tail and no flags, is the kernels' fast path.
+MAX_SEGMENTS = S_CURVE_SEGMENTS  # Exactly this many, with no tail and no flags, is the kernels' fast path.
 _SATURATING = {"tanh": (6.0, -1.0), "sigmoid": (12.0, 0.0)}  # Half the domain, and the lower limit.
 _FEW_SEGMENTS = 64
 _CURVED_WITHIN = 24.0

@@ -10,6 +10,7 @@ from qff.model import Model
 from qff.network import Decision, Network
 from qff.program import IntegerLayer, LayerIntegers
 from qff.stages import Curve
+from qff.units import in_physical_units
 
 _LAYER_ROWS = 5000  # Layer by layer, an even sample of the rows is enough.
 
@@ -64,10 +65,9 @@ def measure_drift(model: Model, network: Network, rows: Floats) -> Drift:
         )
     counts = program.input_counts
     given = model.read_inputs(np.clip(np.rint(counts.unrounded(rows)), -(2**31), 2**31 - 1) if counts else rows)
-    inputs = counts.physical(given.astype(np.float64)) if counts else given.astype(np.float64)
+    inputs = in_physical_units(given, counts)
     outputs, status = program.run(given)
-    integer = outputs.astype(np.float64)
-    integer = program.output_counts.physical(integer) if program.output_counts else integer
+    integer = in_physical_units(outputs, program.output_counts)
     reference = network.predict(inputs)
 
     sample = np.flatnonzero(status == 0)

@@ -31,12 +31,12 @@ def _rescale_two(first: str, second: str) -> str:
     return "ldm r0!, {r2-r5}" + one(first, "r2", "r3") + one(second, "r4", "r5")
 
 
-def _store_pairs(*pairs: tuple[str, str], centres: str, ones: str) -> str:
-    packed = [
-        f"pkhbt {low}, {low}, {high}, lsl #16; ssub16 {low}, {low}, {centres}; smlad r8, {low}, {ones}, r8"
-        for low, high in pairs
-    ]
-    return "\n".join([*packed, f"stm r2!, {{{', '.join(low for low, _ in pairs)}}}"])
+# The levels r3-r6, less the centres in r11, go to r2. The two ones in lr add them to r8.
+_STORE_FOUR = """
+    pkhbt r3, r3, r4, lsl #16; ssub16 r3, r3, r11; smlad r8, r3, lr, r8
+    pkhbt r5, r5, r6, lsl #16; ssub16 r5, r5, r11; smlad r8, r5, lr, r8
+    stm r2!, {r3, r5}
+"""
 
 
 class CortexM4(Core):
@@ -112,7 +112,7 @@ class CortexM4(Core):
             {floor}
             orr r0, r3, r4; orrs r0, r5; orrs r0, r6; cmp r0, r10; bls 2f
             {limit}
-        2:  {_store_pairs(("r3", "r4"), ("r5", "r6"), centres="r11", ones="lr")}
+        2:  {_STORE_FOUR}
             cmp r1, r12; bne 3b
         """
 
@@ -150,7 +150,7 @@ class CortexM4(Core):
         1:  ldm r1!, {{r3-r6}}
             {pair("r3", "r4")}
             {pair("r5", "r6")}
-            {_store_pairs(("r3", "r4"), ("r5", "r6"), centres="r11", ones="lr")}
+            {_STORE_FOUR}
             cmp r1, r12; bne 1b
         """
 

@@ -79,10 +79,7 @@ def rescale(total: str, scales: str, bias: str, scratch: str) -> str:
     """
 
 
-def _over_values(source: str = "r1") -> str:
-    return f"ldrh r2, [r0, #COUNT]; ldr {source}, [sp, #VALUES]; lsls r2, #2; adds r2, {source}; mov r12, r2"
-
-
+_OVER_VALUES = "ldrh r2, [r0, #COUNT]; ldr r1, [sp, #VALUES]; lsls r2, #2; adds r2, r1; mov r12, r2"
 _FIND_TABLE = "ldr r3, [r0, #TABLE]; adds r3, r0; mov r10, r3"
 
 
@@ -117,7 +114,7 @@ def _curve(loop: str, has_table: bool, flags: bool) -> str:
     """
     return f"""
         str r0, [sp, #HEADER]
-        {_over_values()}
+        {_OVER_VALUES}
         ldr r2, [sp, #CODES]
         {_FIND_TABLE if has_table else ""}
         movs r7, #0; mov r8, r7
@@ -133,7 +130,7 @@ def _curve(loop: str, has_table: bool, flags: bool) -> str:
 def _softmax(core: Core) -> str:
     return f"""
         ldrb r6, [r0, #SHIFT]
-        {_over_values()}
+        {_OVER_VALUES}
         {_FIND_TABLE}
         adds r0, #STAGE_SIZE; mov r11, r0
         movs r0, r1; ldr r7, [r1]
@@ -186,7 +183,7 @@ def _finish(core: Core) -> str:
 
 def _outputs(convert: str) -> str:
     return f"""
-        {_over_values()}
+        {_OVER_VALUES}
         ldr r2, [sp, #OUTPUT]
     8:  ldm r1!, {{r3}}
         {convert}

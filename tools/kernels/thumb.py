@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 # fmt: off
 @micropython.asm_thumb
 def _entry() -> uint:  # type: ignore[return]
-\tdata(2,
+    data(2,
 {listing}
-\t)
+    )
 # fmt: on
 
 
@@ -66,4 +66,4 @@ def _listing(assembly: str, halfwords: Iterator[int]) -> Iterator[str]:
 def module(core: Core) -> str:
     assembly = source(core)
     lines = _listing(assembly, _machine_code(f".syntax unified\n{assembly}", core.cpu))
-    return _MODULE.format(listing="\n".join(lines)).replace("\t", "    ")
+    return _MODULE.format(listing="\n".join(lines))
