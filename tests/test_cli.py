@@ -12,10 +12,8 @@ import qff
 import uqff
 from qff.importers import load_network
 from tests.commands import fails, succeeds
+from tests.examples import FAULT, THRUST
 from tools.environment import ROOT
-
-THRUST = ROOT / "examples" / "thrust" / "model.json"
-FAULT = ROOT / "examples" / "fault" / "model.json"
 
 
 @pytest.fixture(autouse=True)

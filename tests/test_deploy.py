@@ -12,11 +12,11 @@ import pytest
 import qff
 from qff.board import connection, deploy
 from tests.commands import fails, succeeds
+from tests.examples import THRUST
 from tools.environment import ROOT
 from tools.rigs.install import program
 from tools.rigs.serial_board import SerialBoard
 
-THRUST = ROOT / "examples" / "thrust" / "model.json"
 OWN_FILES = {"main.py": b"print('mine')", "logs/flight.csv": b"1,2\n"}
 
 

@@ -4,10 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from tools.environment import ROOT
+from tests.examples import EXAMPLES
 from tools.rigs.interpreters import run_script
 
-EXAMPLES = ROOT / "examples"
 PINS = """
 import sys
 class machine:

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from tests.examples import EXAMPLES
 from tools.environment import ROOT
 from tools.rigs.interpreters import run_script
 from tools.rigs.serial_board import SerialBoard
@@ -31,7 +32,7 @@ def installed(tmp_path_factory):
 
 @pytest.fixture
 def run(installed, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
     environment = os.environ | {"PYTHONPATH": str(installed), "PATH": f"{installed / 'bin'}:{os.environ['PATH']}"}
     return lambda *command: subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 

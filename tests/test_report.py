@@ -10,9 +10,8 @@ import qff
 from qff.importers import load_network
 from qff.report.drift import measure_drift
 from tests.commands import fails, succeeds
-from tools.environment import ROOT
+from tests.examples import FAULT
 
-FAULT = ROOT / "examples" / "fault" / "model.json"
 ROWS = np.random.default_rng(0).uniform([0, 0, -20], [350, 1, 45], (300, 3))
 
 

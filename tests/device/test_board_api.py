@@ -9,7 +9,7 @@ import qff
 import uqff
 from qff.importers import load_network
 from tests.device.conftest import EMULATED, FIRMWARE, backends_of
-from tools.environment import ROOT
+from tests.examples import EXAMPLES
 from tools.random_programs import random_model
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import boot, copy_uqff, run_script
@@ -35,7 +35,7 @@ def show(*values):
 
 
 def example(name, **options):
-    return qff.quantize(ROOT / "examples" / name / "model.json", **options)
+    return qff.quantize(EXAMPLES / name / "model.json", **options)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def on_board(models, tmp_path):
 @pytest.mark.parametrize("name", WORKED)
 def test_worked_examples_in_float_and_in_machine_code(name, models):
     row, answer, tolerance = WORKED[name]
-    assert load_network(ROOT / "examples" / name / "model.json").predict(row) == pytest.approx(answer, abs=0.0005)
+    assert load_network(EXAMPLES / name / "model.json").predict(row) == pytest.approx(answer, abs=0.0005)
     for core, backend in EMULATED:
         assert EmulatedCore(core, backend).load(models[name].data).predict(row) == pytest.approx(answer, abs=tolerance)
 

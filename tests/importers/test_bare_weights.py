@@ -12,7 +12,7 @@ from torch import nn
 
 from qff import limits
 from tests.importers.support import assert_answers, load, refusal, sample
-from tests.importers.test_torch import answer, randomised
+from tests.importers.test_torch import answer, randomised, small
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -28,10 +28,6 @@ def saved(state, folder, suffix=".pt"):
 
 def named(**parts):
     return randomised(nn.Sequential(OrderedDict(parts)))
-
-
-def small():
-    return randomised(nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 2)))
 
 
 @pytest.mark.parametrize("suffix", [".pt", ".safetensors", ".npz"])

@@ -9,7 +9,7 @@ import skops.io
 
 from qff import limits
 from qff.errors import QffError
-from tests.importers import test_bare_weights, test_json, test_keras, test_onnx, test_sklearn, test_tflite
+from tests.importers import test_bare_weights, test_json, test_keras, test_onnx, test_sklearn, test_tflite, test_torch
 from tests.importers.support import load, refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -31,7 +31,7 @@ def whole_file(suffix, folder):
         case ".skops":
             skops.io.dump(test_sklearn.regressor().fit(test_sklearn.ROWS, test_sklearn.TARGETS), path)
         case _:
-            return test_bare_weights.saved(test_bare_weights.small().state_dict(), folder, suffix), "tanh,linear"
+            return test_bare_weights.saved(test_torch.small().state_dict(), folder, suffix), "tanh,linear"
     return path, None
 
 

@@ -36,6 +36,10 @@ def randomised(module):
     return module.eval()
 
 
+def small():
+    return randomised(nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 2)))
+
+
 def answer(module, rows):
     with torch.no_grad():
         return module(torch.from_numpy(rows).to(next(module.parameters()).dtype)).double().numpy()
@@ -170,13 +174,13 @@ def test_a_live_module_in_training_mode_is_read_as_in_inference_and_left_as_it_w
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_other_float_widths(dtype):
-    module = randomised(nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 2))).to(dtype)
+    module = small().to(dtype)
     assert_answers(load(module), sample(), answer(module.double(), sample()), 1e-12)
 
 
 @pytest.mark.parametrize("wrap", [torch.jit.script, torch.compile])
 def test_wrapped_modules(wrap):
-    module = randomised(nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 2)))
+    module = small()
     assert_answers(load(wrap(module)), sample(), answer(module, sample()))
 
 

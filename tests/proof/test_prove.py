@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +14,10 @@ from qff.proof.difference import Difference
 from qff.proof.forms import Span
 from qff.quantizer import Quantizer
 from qff.stages import Curve
+from tests.examples import EXAMPLES
 from tests.proof import checks
 from tests.proof.networks import recipe
 from tests.proof.test_can_fail import dense, pair
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def ratio(proof):

@@ -1,7 +1,6 @@
 """``qff.testing.assert_drift``, as users call it."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +10,9 @@ from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.stages import Curve
 from qff.testing import assert_drift
+from tests.examples import THRUST
 from tests.proof.networks import recipe
 from tests.proof.test_can_fail import pair
-
-THRUST = Path(__file__).parents[2] / "examples" / "thrust" / "model.json"
 
 
 @pytest.fixture(scope="module")

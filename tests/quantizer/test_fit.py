@@ -12,6 +12,7 @@ from qff.errors import QffError
 from qff.quantizer import Quantizer
 from qff.stages import Curve
 from qff.units import Counts
+from tests.proof.networks import HIDDEN
 from tests.quantizer.networks import errors, layer, network, random_network, uniform
 from tools.bench_accuracy import across_the_ranges, rmse, rounded_to_nearest
 
@@ -122,7 +123,7 @@ def test_better_than_rounding_to_nearest_and_right_across_the_ranges(shape, hidd
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(
     shape=st.lists(st.integers(1, 12), min_size=2, max_size=4),
-    hidden=st.sampled_from([name for name in NAMES if name != "softmax"]),
+    hidden=st.sampled_from(HIDDEN),
     last=st.sampled_from(NAMES),
     seed=st.integers(0, 1000),
 )
