@@ -16,7 +16,7 @@ from qff.importers.options import ImportOptions
 from qff.importers.refusals import first_line, pickle_refusal
 from qff.network import Network
 
-__all__ = ["ImportOptions", "load_network"]
+__all__ = ["ImportOptions", "load_network", "source_files"]
 
 # The module that reads each. It is imported on demand, since it imports its library.
 _BY_SUFFIX = {
@@ -51,6 +51,14 @@ def load_network(model: Any, options: ImportOptions = _DEFAULTS, rows: RowSource
     except Exception as error:  # On a damaged file, each library raises errors of its own.
         problem = f"{type(error).__name__}: {first_line(error)}"
         raise QffError(f"{prefix}the model cannot be read; it is damaged or of another kind ({problem})") from error
+
+
+def source_files(path: str | os.PathLike[str]) -> list[Path]:
+    """The model's file, and each other file that holds its weights. Faults in them are left to ``load_network``."""
+    path = Path(path)
+    if _BY_SUFFIX.get(path.suffix.lower()) != "onnx_model":
+        return [path]
+    return [path, *importlib.import_module(f"{__name__}.onnx_model").external_files(path)]
 
 
 def _from_file(path: Path, options: ImportOptions) -> list[Head]:

@@ -2,12 +2,13 @@
 
 import math
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import inliner, numpy_helper
 
 from qff import limits
@@ -20,11 +21,35 @@ from qff.importers.tensors import widened
 
 
 def read(path: Path, options: ImportOptions) -> list[Head]:
+    return heads(_parsed(path), options, path.parent)
+
+
+def external_files(path: Path) -> list[Path]:
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        limits.check_file(path, limits.MAX_MODEL_BYTES)
+        model = _parsed(path)
+    except (QffError, OSError):
+        return []
+    entries = (entry for tensor in _tensors_in(model) for entry in tensor.external_data)
+    return list(dict.fromkeys(path.parent / str(entry.value) for entry in entries if entry.key == "location"))
+
+
+def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
+    """Wherever they are: among the initializers, or in an attribute, a function or a subgraph."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(inner)
+
+
+def _parsed(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(path.read_bytes())
     except DecodeError:
         raise QffError("this is not an ONNX file, or it is damaged or cut short") from None
-    return heads(model, options, path.parent)
 
 
 def heads(model: onnx.ModelProto, options: ImportOptions, folder: Path | None = None) -> list[Head]:

@@ -7,6 +7,7 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx.helper import make_node as node
 
+from qff.importers import source_files
 from tests.importers.support import activations, assert_answers, load, refusal, sample
 
 WEIGHTS, BIAS = sample(3, 4) / 2, np.float32([0.5, -1, 2])
@@ -156,3 +157,15 @@ def test_external_weights_are_read_only_from_the_model_s_folder(tmp_path):
         assert "outside its own folder" in refusal(external(folder, location))
     assert "copy that file beside the model" in refusal(external(folder, "gone"))
     assert "cut short" in refusal(external(folder, "short"))
+
+
+def test_source_files_lists_the_files_that_hold_the_weights(tmp_path):
+    constant = node("Constant", [], ["c"], value=numpy_helper.from_array(BIAS, "inner"))
+    model, path = graph([dense("z"), constant, node("Add", ["z", "c"], ["y"])]), tmp_path / "model.ONNX"
+    settings = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, path, "protobuf", save_as_external_data=True, **settings)
+    assert sorted(source_files(path)) == sorted(tmp_path.iterdir())
+    assert len(source_files(path)) == 4
+    path.write_bytes(b"<html>")
+    for alone in (path, tmp_path / "gone.onnx", tmp_path / "model.json"):
+        assert source_files(alone) == [alone]
