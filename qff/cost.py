@@ -13,6 +13,7 @@ class Core(NamedTuple):
     backend: str
     megahertz: int
     call: int  # From bytecode to the stub and back.
+    item: int  # Of `x[i] = value` or `y[i]`, whichever is slower.
     multiply_add: float
     stages: dict[int, tuple[float, float]]  # For each op: once, and for each value.
 
@@ -22,6 +23,7 @@ RP2040 = Core(
     "thumb",
     125,
     627,
+    709,
     3.844,
     {
         layout.FLOATS_IN: (120, 52),
@@ -42,6 +44,7 @@ STM32F405 = Core(
     "thumb_dsp",
     168,
     540,
+    619,
     1.1875,
     {
         layout.FLOATS_IN: (102, 36),
@@ -59,6 +62,8 @@ STM32F405 = Core(
 )
 CORES = (RP2040, STM32F405)
 _NET_OVERHEAD_BYTES = 1000
+KEPT_BY_UQFF_BYTES = 16 << 10
+COMPILING_UQFF_BYTES = 48 << 10  # What stays is scattered over these, so a model's file may fit only after them.
 
 
 def cycles(file: Layout, core: Core) -> int:

@@ -3,6 +3,8 @@
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
+from qff import cost
+
 Table = list[list[str]]  # The first row is the header.
 
 
@@ -52,9 +54,14 @@ def layers_table(summary: dict[str, Any]) -> Table:
 
 
 def speed_table(summary: dict[str, Any]) -> Table:
-    cells = ("{board} at {megahertz} MHz", "{backend}", "{cycles:,}", "{microseconds:,.0f} us", "{hertz:,} Hz")
-    rows = [[cell.format(**speed) for cell in cells] for speed in summary["speed"]]
-    return [["estimate for", "back end", "cycles", "one run", "loop rate at most"], *rows]
+    """A loop also stores each input and reads each output, which can take longer than a small network."""
+    items = len(summary["inputs"]) + len(summary["outputs"])
+    rows = []
+    for speed, core in zip(summary["speed"], cost.CORES, strict=True):
+        tick = (speed["cycles"] + items * core.item) / speed["megahertz"]
+        cells = ("{board} at {megahertz} MHz", "{backend}", "{cycles:,}", "{microseconds:,.0f} us")
+        rows.append([*(cell.format(**speed) for cell in cells), f"{tick:,.0f} us", f"{int(1e6 / tick):,} Hz"])
+    return [["estimate for", "back end", "cycles", "one run", "with inputs and outputs", "loop rate at most"], *rows]
 
 
 def trust_notes(summary: dict[str, Any]) -> list[str]:
@@ -79,10 +86,11 @@ def trust_notes(summary: dict[str, Any]) -> list[str]:
 
 
 def size_note(summary: dict[str, Any]) -> str:
+    to_start = (cost.COMPILING_UQFF_BYTES + summary["ram_bytes"]) / 1024
     return (
         "Flash: {flash_bytes:,} bytes. RAM: about {ram_bytes:,} bytes, or {ram_bytes_from_romfs:,} from ROMFS, "
-        "and up to 16 KB for uqff itself."
-    ).format(**summary)
+        "and about {kept} KB for uqff itself. Starting needs up to {to_start:,.0f} KB of free heap."
+    ).format(**summary, kept=cost.KEPT_BY_UQFF_BYTES >> 10, to_start=to_start)
 
 
 def _aligned(table: Table) -> str:

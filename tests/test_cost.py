@@ -2,6 +2,8 @@ import pytest
 
 from qff import cost
 from qff.board.verify import probing_rows
+from qff.summary import summarize
+from qff.wording import size_note, speed_table
 from tests.device.conftest import FIRMWARE
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import boot
@@ -27,3 +29,11 @@ def test_estimates_are_within_a_tenth_of_the_counted_cycles(name, bits, counts, 
         board = boot(firmware, key, tmp_path)
         board.exec("import uqff; net = uqff.load('model.qff')")
         assert cost.cycles(file, CORES[key]) == pytest.approx(board.count("net.run()")[1], rel=0.1)
+
+
+def test_the_summary_counts_a_whole_tick_and_the_heap_to_start():
+    summary = summarize(quantized(random_network([30, 2], "relu", "linear")))
+    for row, speed in zip(speed_table(summary)[1:], summary["speed"], strict=True):
+        cycles_in_a_tick = speed["megahertz"] * 1e6 / int(row[-1].removesuffix(" Hz").replace(",", ""))
+        assert 32 * 550 < cycles_in_a_tick - speed["cycles"] < 32 * 750
+    assert "Starting needs up to 50 KB of free heap" in size_note(summary)
