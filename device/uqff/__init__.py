@@ -2,9 +2,15 @@
 
 import sys
 
-from .layout import CLIPPED, NOT_FINITE, OUT_OF_RANGE, Layout
-from .modules import if_supported
-from .net import Net, RangeError
+try:
+    from .layout import CLIPPED, NOT_FINITE, OUT_OF_RANGE, Layout
+    from .modules import heap_is_executable, if_supported
+    from .net import Net, RangeError
+except BaseException:  # Before 1.21 they would stay, half made, for the next import to find.
+    for name in list(sys.modules):
+        if name.startswith(__name__ + ".") or name == __name__:
+            del sys.modules[name]
+    raise
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,10 +41,14 @@ def backends(platform: str, mpy: int) -> tuple[str, ...]:
 
 
 def _import_backend(wanted: str | None) -> "tuple[str, Any]":
-    for name in backends(sys.platform, getattr(sys.implementation, "_mpy", 0)):
+    suitable = backends(sys.platform, getattr(sys.implementation, "_mpy", 0))
+    if "thumb" in suitable and not heap_is_executable(id(sys.modules[__name__]), sys.implementation._machine):
+        suitable = ("python",)
+    for name in suitable:
         # The stub's module comes first, as it fails quickly where there is no assembler.
         if wanted in (None, name) and (not name.startswith("thumb") or if_supported("stub")):
-            kernel = if_supported(name)
+            # Only viper runs where native code has a small memory of its own. Thumb's MemoryError is the heap's.
+            kernel = if_supported(name, or_no_room=name == "viper" and not wanted)
             if kernel:
                 return name, kernel
     raise ValueError("the back end %r is not available on this board" % wanted)

@@ -8,7 +8,7 @@ except ImportError:
     from .checksum import crc32  # type: ignore[assignment]
 
 MAGIC = b"\x89QFF"
-VERSION = 1
+VERSION = 1  # The newest. Every one from 1 is read.
 HEADER = "<4sIIIIHHIIII"
 HEADER_SIZE = 40
 CHECKED_FROM = 16
@@ -42,15 +42,15 @@ class Layout:
         if len(data) < HEADER_SIZE or bytes(data[:4]) != MAGIC:
             raise ValueError("not a .qff file, or a truncated one")
         header = unpack_from(HEADER, data)
-        _, version, length, checksum, self.self_test, self.lowest_wins, self.has_threshold, self.threshold = header[:8]
-        self.errors_at, self.names_at, self.notes_at = header[8:]
-        if version > VERSION:
-            raise ValueError("this .qff file has format %d: update uqff and qff to read it" % version)
+        _, self.version, length, checksum, self.self_test, self.lowest_wins, self.has_threshold = header[:7]
+        self.threshold, self.errors_at, self.names_at, self.notes_at = header[7:]
+        if self.version > VERSION:
+            raise ValueError("this .qff file has format %d: update uqff and qff to read it" % self.version)
         if length != len(data):
             raise ValueError("damaged or truncated .qff file: %d bytes instead of %d" % (len(data), length))
         if checksum != crc32(data[CHECKED_FROM:]):
             raise ValueError("damaged .qff file: wrong checksum")
-        _require(version == VERSION and self.errors_at <= self.names_at <= self.notes_at <= length)
+        _require(self.version and self.errors_at <= self.names_at <= self.notes_at <= length)
         self.data = data
         self.stages = self._read_stages()
         self.inputs, self.outputs = self.stages[0][4], self.stages[-1][4]

@@ -15,11 +15,21 @@ if TYPE_CHECKING:
 
 
 class RangeError(ValueError):
-    """``predict`` has no answer that can be trusted."""
+    """``predict`` met a status other than 0."""
 
 
 def _no_decision() -> int:
     raise ValueError("this model is not a classifier; quantize it with --classes")
+
+
+def _float(bits: int, upward: bool) -> float:
+    """The float32 with these bits or, where floats have only 30, the nearest on that side of it."""
+    step = -1 if upward == bits >> 31 else 1
+    for distance in range(5):
+        value = unpack("f", pack("I", bits + step * distance))[0]
+        if (unpack("I", pack("f", value))[0] - bits) * step >= 0:
+            break
+    return value + 0  # A range from 0 is stored from -0.
 
 
 class Net:
@@ -39,7 +49,8 @@ class Net:
         self.classes = model.names(2)
         self.decision = _no_decision
         if self.classes:
-            self.decision = (if_supported("decide_viper") or if_supported("decide")).bind(model, y, last_status)
+            native = backend != "python" and if_supported("decide_viper", or_no_room=True)
+            self.decision = (native or if_supported("decide")).bind(model, y, last_status)
         self._self_test()
         last_status[0] = NOT_FINITE  # Nothing is decided before the first run.
 
@@ -71,14 +82,15 @@ class Net:
 
     @property
     def input_ranges(self) -> "tuple[tuple[Any, ...], ...]":
-        pair = "<2" + self._input_type
-        ranges = (unpack(pair, pack("<2I", *self._model.input_words(i)[:2])) for i in range(len(self._input)))
-        return tuple((low + 0, high) for low, high in ranges)  # A range from 0 is stored from -0.
+        return tuple(
+            unpack("2i", pack("2I", low, high)) if self._model.counts_in else (_float(low, True), _float(high, False))
+            for low, high, _ in map(self._model.input_words, range(len(self._input)))
+        )
 
     @property
     def proven_error(self) -> tuple[float | None, ...]:
-        bounds = unpack_from("<%df" % len(self._output), self._model.data, self._model.errors_at)
-        return tuple(None if bound < 0 else bound for bound in bounds)
+        bounds = unpack_from("<%dI" % len(self._output), self._model.data, self._model.errors_at)
+        return tuple(None if bits >> 31 else _float(bits, True) for bits in bounds)
 
     def predict(self, values: "Iterable[Any]") -> list[float]:
         if not isinstance(values, list):

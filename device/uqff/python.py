@@ -2,6 +2,7 @@
 
 Every intermediate fits 31 signed bits, so 32-bit words are handled as halves. Each stage is an endless generator
 that yields its flags. ``file[k][p]`` is byte ``p + k`` of the model, which spares the interpreter an addition.
+No loop assigns several names at once, for which small firmware builds a tuple.
 """
 
 from array import array
@@ -77,13 +78,16 @@ def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) ->
                 p += 8
                 j += 2
             if wide:
-                s0, s1 = s1 + (s0 >> 8), s3 + (s2 >> 8)
+                s0 = s1 + (s0 >> 8)
+                s1 = s3 + (s2 >> 8)
             j = i + (2 if wide else 4)
             while i < j:
                 multiplier = (b2[p] | b3[p] << 8 ^ 0x8000) - 0x8000
                 bias = b4[p] | b5[p] << 8 | b6[p] << 16 | (b7[p] ^ 128) - 128 << 24
                 values[i] = (s0 >> b0[p]) * multiplier + bias >> b1[p]
-                s0, s1, s2 = s1, s2, s3
+                s0 = s1
+                s1 = s2
+                s2 = s3
                 p += 8
                 i += 1
         yield 0
@@ -136,7 +140,8 @@ def _softmax(file: "File", stage: "Stage", values: list[int]) -> "Iterator[int]"
             total >>= 1
             shift += 1
         # 2**39 // total, as two digits of ten bits.
-        high, low = (1 << 29) // total, ((1 << 29) % total << 10) // total
+        high = (1 << 29) // total
+        low = ((1 << 29) % total << 10) // total
         for i in range(count):
             values[i] = values[i] * high + (values[i] * low >> 10) >> shift
         yield 0
@@ -175,7 +180,8 @@ def _outputs(file: "File", stage: "Stage", values: list[int], halves: array) -> 
                         value <<= step
                         high -= step << 7
                     step >>= 1
-            halves[i + i], halves[i + i + 1] = value & 0xFFFF, high + (value >> 16) & 0xFFFF
+            halves[i + i] = value & 0xFFFF
+            halves[i + i + 1] = (high + (value >> 16)) & 0xFFFF
         yield 0
 
 
@@ -207,7 +213,8 @@ def _forward(model: "Layout", x: memoryview, y: memoryview, last_status: bytearr
                 break
             if status == NOT_FINITE:
                 for i in range(0 if model.counts_out else model.outputs):
-                    halves[i + i], halves[i + i + 1] = 0, 0x7FC0
+                    halves[i + i] = 0
+                    halves[i + i + 1] = 0x7FC0
                 break
         if status != NOT_FINITE or not model.counts_out:
             pack_into(whole, y, 0, bytes(halves) if NEEDS_BYTES else halves)

@@ -1,6 +1,11 @@
+import json
 import os
 
 import pytest
+
+import qff
+from tests.examples import EXAMPLES
+from tools.rigs.interpreters import run_script
 
 # QFF_FIRMWARE="m0=m0.elf m4=m4.elf" adds firmware images to the rigs.
 FIRMWARE = os.environ.get("QFF_FIRMWARE", "").split()
@@ -13,6 +18,22 @@ BACKENDS = {
 }
 RIGS = ["unix", "oldest", "wasm", *FIRMWARE]
 EMULATED = [("m4", "thumb_dsp"), ("m0", "thumb"), ("m4", "viper"), ("m0", "viper"), ("rv32", "viper")]
+PRELUDE = """
+import gc, json, micropython, uqff
+def refusal(action):
+    try:
+        action()
+    except Exception as error:
+        return type(error).__name__ + ": " + str(error)
+def locked(function):
+    micropython.heap_lock()
+    try:
+        return function()
+    finally:
+        micropython.heap_unlock()
+def show(*values):
+    print(json.dumps(values))
+"""
 
 
 def backends_of(rig):
@@ -30,3 +51,27 @@ def rig(request):
 )
 def rig_and_backend(request):
     return request.param
+
+
+def example(name, **options):
+    return qff.quantize(EXAMPLES / name / "model.json", **options)
+
+
+@pytest.fixture(scope="session")
+def models():
+    return {
+        "thrust": example("thrust"),
+        "fault": example("fault"),
+        "counts": example("thrust", input_counts={"mach": 0.001, "altitude_ft": 1}, output_counts=0.001),
+    }
+
+
+@pytest.fixture
+def on_board(models, tmp_path):
+    for name, model in models.items():
+        model.save(tmp_path / f"{name}.qff")
+
+    def run(rig, script, **options):
+        return [json.loads(line) for line in run_script(rig, tmp_path, PRELUDE + script, **options).splitlines()]
+
+    return run

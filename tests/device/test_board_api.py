@@ -12,50 +12,10 @@ from tests.device.conftest import EMULATED, FIRMWARE, backends_of
 from tests.examples import EXAMPLES
 from tools.random_programs import random_model
 from tools.rigs.emulated import EmulatedCore
-from tools.rigs.interpreters import boot, copy_uqff, run_script
+from tools.rigs.interpreters import boot, copy_uqff
 from tools.rigs.mpy import compile_source
 
 WORKED = {"thrust": ([0.8, 10000], [1.77], 0.005), "fault": ([250, 0.95, 35], [0.978, 0.008, 0.015], 0.001)}
-PRELUDE = """
-import gc, json, micropython, uqff
-def refusal(action):
-    try:
-        action()
-    except Exception as error:
-        return type(error).__name__ + ": " + str(error)
-def locked(function):
-    micropython.heap_lock()
-    try:
-        return function()
-    finally:
-        micropython.heap_unlock()
-def show(*values):
-    print(json.dumps(values))
-"""
-
-
-def example(name, **options):
-    return qff.quantize(EXAMPLES / name / "model.json", **options)
-
-
-@pytest.fixture(scope="module")
-def models():
-    return {
-        "thrust": example("thrust"),
-        "fault": example("fault"),
-        "counts": example("thrust", input_counts={"mach": 0.001, "altitude_ft": 1}, output_counts=0.001),
-    }
-
-
-@pytest.fixture
-def on_board(models, tmp_path):
-    for name, model in models.items():
-        model.save(tmp_path / f"{name}.qff")
-
-    def run(rig, script, **options):
-        return [json.loads(line) for line in run_script(rig, tmp_path, PRELUDE + script, **options).splitlines()]
-
-    return run
 
 
 @pytest.mark.parametrize("name", WORKED)
@@ -180,10 +140,7 @@ show(locked(loop))"""
 
 
 @pytest.mark.parametrize("backend", ["viper", "python"])
-def test_no_frame_is_tried_on_the_heap(backend, on_board, tmp_path):
-    copy_uqff(tmp_path)
-    if backend == "python":
-        (tmp_path / "uqff" / "decide_viper.py").unlink()
+def test_no_frame_is_tried_on_the_heap(backend, on_board):
     # Such a frame passes under heap_lock, and is freed at once, but can start a collection.
     script = f"""
 net = uqff.load('fault.qff', '{backend}')
@@ -236,7 +193,8 @@ def identity(tmp_path, count, **options):
 
 @pytest.mark.parametrize("gain", [None, 1e-5, -1e-5])
 @pytest.mark.parametrize("rule", ["highest", "lowest", 0.0, -1.5, 2.0])
-def test_decision_follows_the_rule(rule, gain, rig, on_board, tmp_path):
+def test_decision_follows_the_rule(rule, gain, rig_and_backend, on_board, tmp_path):
+    rig, backend = rig_and_backend
     count = 3 if isinstance(rule, str) else 1
     model = identity(tmp_path, count, decision=rule, classes=["a", "b", "c"][: max(count, 2)], output_counts=gain)
     model.save(tmp_path / "decide.qff")
@@ -245,7 +203,7 @@ def test_decision_follows_the_rule(rule, gain, rig, on_board, tmp_path):
     scores = model.predict(rows).astype(float) * (gain or 1)
     expected = scores[:, 0] > rule if count == 1 else (scores if rule == "highest" else -scores).argmax(axis=1)
     script = f"""
-net = uqff.load('decide.qff')
+net = uqff.load('decide.qff', '{backend}')
 show(net.decision(), net.classes)
 for row in {rows.tolist()} + [[float('inf')] * {count}]:
     for i, value in enumerate(row):

@@ -63,6 +63,17 @@ def test_a_newer_format_asks_for_an_update(read):
         read(bytes(data))
 
 
+def test_a_later_parser_reads_every_earlier_version(monkeypatch):
+    data = bytearray(draw_model(1).data)
+    monkeypatch.setattr(layout, "VERSION", 3)
+    for version in (1, 2, 3):
+        data[4] = version
+        assert layout.Layout(memoryview(data)).version == version
+    data[4] = 0
+    with pytest.raises(ValueError, match="damaged"):
+        layout.Layout(memoryview(data))
+
+
 @pytest.mark.parametrize("read", READERS)
 def test_a_wrong_answer_fails_the_self_test(read):
     data = bytearray(draw_model(1).data)

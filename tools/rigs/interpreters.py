@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from tools.environment import ROOT
-from tools.rigs.board import Board, BoardError
+from tools.rigs.board import HIGH_HEAP_ADDRESS, Board, BoardError
 from tools.rigs.install import program, wasm_module
 
 
@@ -14,10 +14,10 @@ def copy_uqff(folder: Path) -> None:
         shutil.copytree(ROOT / "device" / "uqff", folder / "uqff", ignore=shutil.ignore_patterns("__pycache__"))
 
 
-def boot(firmware: Path, core: str, folder: Path, high_heap: bool = False) -> Board:
+def boot(firmware: Path, core: str, folder: Path, heap_address: int = 0) -> Board:
     """A firmware image with the folder as its working directory."""
     copy_uqff(folder)
-    board = Board(firmware, core, folder, high_heap)
+    board = Board(firmware, core, folder, heap_address)
     board.exec("import os; os.chdir('/rom')")
     return board
 
@@ -26,7 +26,7 @@ def run_script(rig: str, folder: Path, script: str, heap: str = "16M") -> str:
     """``rig`` is "unix", "oldest" (the Unix port of the oldest release supported), "wasm", or "CORE=FIRMWARE.elf"."""
     core, _, firmware = rig.partition("=")
     if firmware:
-        return boot(Path(firmware), core, folder, high_heap=True).exec(script, timeout_s=600)
+        return boot(Path(firmware), core, folder, HIGH_HEAP_ADDRESS).exec(script, timeout_s=600)
     copy_uqff(folder)
     (folder / "main.py").write_text(script)
     command: list[str | Path]
