@@ -172,6 +172,112 @@ def test_what_is_wrong_or_doubtful_is_named(read, text, options, words):
     assert words in refusal(read, text, **options)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# altitude_ft mach\n10000,0.8\n-20.5,1.25\n",
+        "#Altitude ft;Mach\n10000,0.8\n-20.5,1.25\n",
+        "altitude_ft\tmach\n10000;0,8\n-20,5;1,25\n",
+        "# altitude_ft, mach\n10000\t0.8\n-20.5\t1.25\n",
+        "# altitude_ft,mach\n10000 0.8\n# pause\n# 5 6\n-20.5 1.25\n",
+        "#rate,100\n#gains,1,2,3\nmach,altitude_ft\n0.8,10000\n1.25,-20.5\n",
+        "Mach sweep\naltitude_ft,mach\n10000,0.8\n-20.5,1.25\n",
+        "```csv\nmach,altitude_ft\n0.8,10000\n1.25,-20.5\n```\n",
+        "mach,altitude_ft,dir\n1,ft,\n0.8,10000,N\n1.25,-20.5,S\n",
+        "run,mach,altitude_ft\n2a,0.8,10000\nMax,1.25,-20.5\n",
+        "run,mach,altitude_ft\n#1,0.8,10000\n#2,1.25,-20.5\n",
+        "t,mach,altitude_ft\n12:00,0.8,10000\n#12:01,9,9\n# 12:02,9,9\n12:03,1.25,-20.5\nTotal,2.05,9979.5\n",
+        "mach,altitude_ft\n#9.5,9\n0.8,10000\nSubtotal,10000\n# Rate,100\n1.25,-20.5\n",
+    ],
+)
+def test_headers_and_labels_of_any_kind_give_the_clean_rows(read, text):
+    assert read(text, 2, NAMES).values.tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("# altitude_m mach\n1000,0.5\n", "no column is named 'altitude_ft'"),
+        ("# altitude_ft [ft] mach [-]\n1000,0.5\n", "row 2 has 2 cells, and the header has 4"),
+        ("# mach,altitude_ft\n0.5,1000\n# altitude_ft,mach\n1000,0.5\n", "row 3 is a second header"),
+        ("0.5,1000\nmach,altitude_ft\n0.6,2000\n", "row 1 could be data, but is above the header"),
+        ("mach,altitude_ft,dir\n,,N\n1,2,S\n", "row 2, column 1 ('mach') is empty"),
+        ("mach,altitude_ft\n1,-\n1,2\n", "row 2, column 2 ('altitude_ft') is '-'"),
+        ("mach,altitude_ft\n(0.5),(20)\n1,2\n", "row 2, column 1 ('mach') is '(0.5)'"),
+        ("t,mach,altitude_ft\n12:00,-,-\n12:01,1,2\n", "row 2, column 2 ('mach') is '-'"),
+        ("mach;altitude_ft\n1;2\n#NV;3\n", "row 3 starts with '#NV', and could be a comment or data"),
+        ("s,mach,altitude_ft\nstatic,1,2\ntotal,3,4\nstatic,5,6\n", "row 3 starts with 'total', and could be a summ"),
+        ("s,mach,altitude_ft\nstatic,1,2\ntotal,3,4\n", "row 3 starts with 'total'"),
+        ("s,mach,altitude_ft\n7,1,2\nMax,3,4\n8,5,6\n", "row 3 starts with 'Max'"),
+        ("s,mach,altitude_ft\nB2,1,2\n#A1,3,4\n", "row 3 starts with '#A1'"),
+        ("s,mach,altitude_ft\n#A1,1,2\n#A2,3,4\n", "row 2 starts with '#A1'"),
+        ('mach,altitude_ft\n1,2\n# prop,"5 inch\n3,4\n', "quote in row 3 is left open"),
+        ('mach altitude_ft\n1 2\n1 2\n# a "prop\n3 4\n', "quote in row 4 is left open"),
+    ],
+)
+def test_a_line_that_could_be_data_or_a_header_is_never_dropped(read, text, words):
+    assert words in refusal(read, text, 2, NAMES)
+
+
+@pytest.mark.parametrize("first", ["1,1,N", "1,1,", "1,1,m"])
+def test_a_first_row_of_ones_is_not_units(read, first):
+    assert read(f"mach,altitude_ft,dir\n{first}\n1,2,S\n", 2, NAMES).values.tolist() == [[1, 1], [1, 2]]
+
+
+@pytest.mark.parametrize("marked", [1, 2, 4])
+def test_an_empty_last_cell_makes_no_title(read, marked):
+    text = "".join(f"12:00:0{i},0.5,{i},{'1' * (i >= 5 - marked)}\n" for i in range(5))
+    assert read(text, columns=[2, 3]).values.tolist() == [[0.5, i] for i in range(5)]
+
+
+@pytest.mark.parametrize("first", ["12:00:01,0.5", "12:00:01,,", "12:00:01,stale,stale", "#A1,0.5,1000"])
+def test_a_faulty_first_row_makes_no_title(read, first):
+    assert "row 1" in refusal(read, f"{first}\n12:00:02,0.5,1000\n12:00:03,0.6,2000\n", columns=[2, 3])
+
+
+def test_names_may_be_numbers(read):
+    names = ("400", "500", "600")
+    for text in ("400,500,600\n1,2,3", "Spectra\n600;400,0;500\n3;1;2", "id,400.0,500.0,600.0\na,1,2,3", "1,2,3"):
+        assert read(text, 3, names).values.tolist() == [[1, 2, 3]]
+    assert read("400,500,600\n1,2,3", 3, names, columns="1-3").values.tolist() == [[1, 2, 3]]
+    assert read("400,2,3\n400,500,600", 3, names).values.tolist() == [[400, 2, 3], [400, 500, 600]]
+    assert "no column is named '600'" in refusal(read, "400,500,700\n1,2,3", 3, names)
+    assert "no rows" in refusal(read, "400,500,600\n", 3, names)
+
+
+LABELS = st.sampled_from(["static", "total", "Max", "mean", "#A1", "#7", "//x", "7", "2a", "12:00:01", "N", "", "-"])
+CELLS = st.sampled_from([-1, 1, 2, 0.5, 400])
+
+
+@settings(max_examples=10 * settings.default.max_examples)
+@given(
+    st.lists(st.tuples(LABELS, CELLS, CELLS, LABELS), min_size=1, max_size=4), st.sampled_from(",;\t"), st.booleans()
+)
+def test_no_label_makes_a_row_vanish(tmp_path_factory, table, delimiter, header):
+    table = [*table, ("9", 0.25, 3, "")]  # Above this row, none can be a summary.
+    path = tmp_path_factory.getbasetemp() / "labelled.csv"
+    path.write_text("\n".join(delimiter.join(map(str, row)) for row in [("id", *NAMES, "note")] * header + table))
+    try:
+        values = read_rows(path, 2, NAMES, None if header else [2, 3]).values
+    except QffError as error:
+        assert "could be" in str(error) or "if that row is the header" in str(error)
+    else:
+        assert values.tolist() == [list(row[1:3]) for row in table]
+
+
+def test_the_lines_passed_over_are_told(read, caplog):
+    read("mach,altitude_ft\n0.8,10000\n")
+    assert not caplog.messages
+    read("Flight 12\nt,mach,altitude_ft\ns,-,ft\n0,0.8,10000\n,,\n# pause\n1,1.25,-20.5\nMean,1,4989\n", 2, NAMES)
+    assert caplog.messages[0].endswith("rows.csv: passed over 5 lines (1, 3, 5, 6, 8).")
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.npy"])
+def test_a_git_lfs_pointer_is_named(tmp_path, name):
+    (tmp_path / name).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1234\n")
+    assert "Git LFS pointer" in refusal(read_rows, tmp_path / name, 2)
+
+
 def test_rows_to_run_may_be_nan_or_infinite(read):
     np.testing.assert_array_equal(
         read("nan,-inf\nNaN,Inf\n", finite=False).values, [[np.nan, -np.inf], [np.nan, np.inf]]

@@ -40,8 +40,14 @@ def read_rows(
     path = Path(source)
     try:
         limits.check_file(path, limits.MAX_ROWS_BYTES)
+        with path.open("rb") as file:
+            start = file.read(512)
+        if start.startswith(b"version https://git-lfs"):
+            raise QffError("this is a Git LFS pointer, not the rows; fetch them with: git lfs pull")
         if path.suffix.lower() == ".npy":
             return _from_memory(_map_npy(path), wanted, finite)
+        if b"\0" in start:
+            raise QffError("it holds NUL bytes; save a workbook or UTF-16 text as CSV UTF-8, or an array as .npy")
         return Rows(*read_csv(path, wanted, finite))
     except QffError as error:
         raise QffError(f"{path}: {error}") from None

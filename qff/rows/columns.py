@@ -13,7 +13,8 @@ _INDEX = re.compile(r"|unnamed:_\d+")  # What pandas and R write above their row
 
 
 def key(name: str) -> str:
-    """A name without the differences that retyping brings: case, spacing and Unicode form."""
+    """A name without the differences that retyping brings: case, spacing, Unicode form, and 400.0 for 400."""
+    name = re.sub(r"^(\d+)[.,]0*$", r"\1", name)
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
@@ -28,10 +29,13 @@ class Wanted:
     names: tuple[str, ...]
     columns: tuple[str, ...]
 
-    def matches(self, cells: Sequence[str]) -> int:
-        """How many of the wanted names a row holds."""
-        names = {key(name) for name in self.columns or self.names if not re.fullmatch(r"[-\d.]*", name)}
-        return len(names.intersection(map(key, cells)))
+    def matches(self, cells: Sequence[str], numbers_too: bool) -> int:
+        """How many of the wanted names a row holds. Numbers, such as wavelengths, count only if it holds most."""
+        held = set(map(key, cells))
+        inputs = len(held.intersection(map(key, self.names)))
+        if numbers_too and 2 * inputs > self.count and not _are_placeholders(self.names):
+            return inputs
+        return sum(key(name) in held for name in self.columns or self.names if not re.fullmatch(r"[-\d.]*", name))
 
     def choose(self, header: Sequence[str] | None, width: int) -> tuple[list[int], tuple[str, ...] | None]:
         """The column of each input, and the inputs' names."""

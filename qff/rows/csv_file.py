@@ -1,7 +1,7 @@
-"""Read the wanted columns of a CSV file, a block of rows at a time."""
+"""Read the wanted columns of a CSV file. A line that could be data is read or refused, never passed over."""
 
 import csv
-import re
+import logging
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
@@ -14,44 +14,39 @@ from qff import limits
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.rows.columns import Wanted, check_size
-from qff.rows.layout import Layout, filled, find_layout, is_comment, records
-from qff.rows.numbers import Converter
+from qff.rows.layout import Layout, find_layout
+from qff.rows.lines import SUMMARY, TOTAL, as_header, is_comment, is_decoration, is_number_or_time, records, trimmed
+from qff.rows.numbers import Converter, is_number
 
+_Rows = list[int]  # Their numbers, as an editor shows them.
 _BLOCK_CELLS = 2**16
 _FIRST_LINES = 250
-_FIRST_CHARACTERS = 2**17
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
-_STATISTIC = re.compile(r"(average|avg|mean|median|min|max|std|stdev):?", re.IGNORECASE)
-_SUSPECT_STARTS = "#/\0\x1aAaGgMmSsTt"  # How comments, padding and summaries begin.
+_SUSPECT_STARTS = "#/`\t\0\x1aAaGgMmSsTt"  # How comments, padding and summaries begin.
+_DOUBT = "row {} starts with {!r:.60}, and could be a {} or data; delete the row, or if it is data, change that cell"
 
 
 def read_csv(path: Path, wanted: Wanted, finite: bool) -> tuple[tuple[str, ...] | None, Floats]:
-    _check_bytes(path)
+    with path.open("rb") as raw:  # Counting takes a hundredth of the time of parsing.
+        if sum(chunk.count(b"\n") for chunk in iter(partial(raw.read, 2**22), b"")) > limits.MAX_ROWS + _FIRST_LINES:
+            raise QffError(f"too many rows: the limit is {limits.MAX_ROWS:,}")
     # Text in another encoding does no harm in the titles, units and labels that are not read.
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = _lines(file)
-        first_lines = _first_lines(lines)
-        layout = find_layout(first_lines, wanted)
+        top = list(islice(lines, 13))
+        top += islice(lines, min(_FIRST_LINES - 13, 2**17 // max(map(len, top), default=1)))  # Fewer if they are long.
+        layout = find_layout(top, wanted)
         picked, names = wanted.choose(layout.header, layout.width)
-        converter, blocks, rows = Converter(layout.delimiter, finite), [], 0
-        for numbers, cells in _blocks(chain(first_lines[layout.first_line :], lines), layout, picked):
-            rows += len(numbers)
-            check_size(rows, len(picked))
-            blocks.append(converter.convert(cells, partial(_place, layout, numbers, picked)))
-    if not rows:
+        converter, blocks, read, passed_over = Converter(layout.delimiter, finite), [], _Rows(), _Rows()
+        cells = _cells(chain(top, lines), layout, picked, read, passed_over)
+        while block := list(islice(cells, _BLOCK_CELLS // len(picked) * len(picked))):
+            check_size(len(read), len(picked))
+            blocks.append(converter.convert(block, partial(_place, layout, read[-len(block) // len(picked) :], picked)))
+    if not read:
         raise QffError("the file has no rows of numbers")
-    return names, np.concatenate(blocks).reshape(rows, len(picked))
-
-
-def _check_bytes(path: Path) -> None:
-    with path.open("rb") as file:
-        if b"\0" in file.read(512):
-            raise QffError("this is not UTF-8 text; save a workbook or UTF-16 text as CSV UTF-8, or an array as .npy")
-        lines = 0
-        while chunk := file.read(2**22):  # Counting takes a hundredth of the time of parsing.
-            lines += chunk.count(b"\n")
-            if lines > limits.MAX_ROWS + _FIRST_LINES:
-                raise QffError(f"too many rows: the limit is {limits.MAX_ROWS:,}")
+    if skipped := len(passed_over):
+        listing = ", ".join(map(str, passed_over[:10])) + ", ..." * (skipped > 10)
+        logging.getLogger("qff").warning(f"{path}: passed over {skipped:,} line{'s' * (skipped > 1)} ({listing}).")
+    return names, np.concatenate(blocks).reshape(-1, len(picked))
 
 
 def _lines(file: TextIO) -> Iterator[str]:
@@ -61,74 +56,66 @@ def _lines(file: TextIO) -> Iterator[str]:
         yield line
 
 
-def _first_lines(lines: Iterator[str]) -> list[str]:
-    first, size = [], 0
-    for line in islice(lines, _FIRST_LINES):
-        first.append(line)
-        size += len(line)
-        if size > _FIRST_CHARACTERS and len(first) > 12:
-            break
-    return first
-
-
-def _blocks(lines: Iterator[str], layout: Layout, picked: list[int]) -> Iterator[tuple[list[int], list[str]]]:
-    """Row numbers, as an editor shows them, and the picked cells of those rows."""
-    reader = records(lines, layout.delimiter)
-    width, whole = layout.width, picked == list(range(layout.width))
-    heading = layout.header[-1] if layout.header else None
-    numbers: list[int] = []
-    cells: list[str] = []
-    first: list[str] = []
-    line = layout.first_line
+def _cells(lines: Iterator[str], layout: Layout, picked: list[int], read: _Rows, passed_over: _Rows) -> Iterator[str]:
+    """The picked cells of each row of data. Adds the number of every row to ``read`` or to ``passed_over``."""
+    reader, width, heading = records(lines, layout.delimiter), layout.width, layout.header and layout.header[-1]
+    line, summary, whole = 0, "", picked == list(range(width))
     try:
         for row in reader:
-            number, line = line + 1, layout.first_line + reader.line_num
+            number, line = line + 1, reader.line_num
             ordinary = len(row) == width and row[0][:1] not in _SUSPECT_STARTS and row[-1] != heading and number == line
-            if not ordinary and (_is_summary(row, first) or not _is_data(row, number, line, layout)):
-                continue
-            first = first or row
-            numbers.append(number)
-            cells += row[:width] if whole else [row[column] for column in picked]
-            if len(cells) >= _BLOCK_CELLS:
-                yield numbers, cells
-                numbers, cells = [], []
+            if summary or not (ordinary and read):
+                if any(part.count(layout.delimiter) >= width - 1 for cell in row for part in cell.split("\n")[1:]):
+                    raise QffError(f"a quote in row {number} is left open, and takes in the rows after it")
+                if layout.header and number == layout.top_lines:
+                    continue
+                cells = trimmed(row)
+                if not cells or not _is_data(cells, number, layout, picked, bool(read)):
+                    passed_over.append(number)
+                    if cells and number > layout.top_lines and 0 not in picked and SUMMARY.fullmatch(cells[0]):
+                        summary = _DOUBT.format(number, cells[0], "summary")
+                    continue
+                if summary:  # Only the last rows can be one.
+                    raise QffError(summary)
+                if not len(cells) <= width <= len(row):
+                    raise QffError(_wrong_width(number, len(cells) if len(cells) > width else len(row), layout))
+            read.append(number)
+            yield from row[:width] if whole else [row[column] for column in picked]
     except csv.Error as error:
         raise QffError(f"row {line + 1} cannot be read ({error}); is a quote left open?") from None
-    if numbers:
-        yield numbers, cells
 
 
-def _is_summary(row: list[str], first: list[str]) -> bool:
-    """A spreadsheet's last rows. A word such as "average" marks one only in a column of numbers or times."""
-    if not (row and first):
-        return False
-    word = row[0].strip()
-    return bool(_TOTAL.fullmatch(word) or (_STATISTIC.fullmatch(word) and first[0].strip("-+ ")[:1].isdigit()))
-
-
-def _is_data(row: list[str], number: int, last_line: int, layout: Layout) -> bool:
-    count = filled(row)
-    if count == 0 or is_comment(row) or (count == 1 and not row[0].strip("\0\x1a")):
-        return False
-    if layout.header and [cell.strip() for cell in row[:count]] == layout.header and not row[count - 1].isdigit():
+def _is_data(cells: list[str], number: int, layout: Layout, picked: list[int], started: bool) -> bool:
+    inputs = [cells[column] if column < len(cells) else "" for column in picked]
+    labelled, names = layout.labelled and 0 not in picked, as_header(cells)
+    if layout.header and sorted(names) == sorted(layout.header) and not all(map(is_number, inputs)):
+        if names != layout.header:
+            raise QffError(f"row {number} is a second header, with the columns in another order; split the file")
         return False  # A logger that restarts writes its header again.
-    if last_line > number and any(part.count(layout.delimiter) >= layout.width - 1 > 0 for part in _inner_lines(row)):
-        raise QffError(f"a quote in row {number} is left open, and takes in the rows after it")
-    if count > layout.width or len(row) < layout.width:
-        other = "the header has" if layout.header else "the other rows have"
-        hint = "; decimal commas need semicolons between cells" if layout.delimiter == "," else ""
-        if hint and layout.width == 1:
-            hint = "; its comma could be a decimal mark, in which case give the column a header"
-        cells = count if count > layout.width else len(row)
-        raise QffError(f"row {number} has {cells} cells, and {other} {layout.width}{hint * (count > layout.width)}")
-    return True
+    if is_comment(cells):
+        plain = not labelled and (is_number_or_time(names[0]) or len(cells[0].split()) > 1)
+        if not plain and not (layout.header and number < layout.top_lines) and any(map(is_number, inputs)):
+            raise QffError(_DOUBT.format(number, cells[0], "comment"))
+        return False
+    if number <= layout.top_lines:
+        if all(map(is_number, inputs)) and (labelled or is_number_or_time(cells[0])):
+            raise QffError(f"row {number} could be data, but is above the header; move it down, or delete it")
+        return False
+    if labelled and TOTAL.fullmatch(cells[0]):
+        raise QffError(_DOUBT.format(number, cells[0], "summary"))
+    units = layout.header and not started and is_decoration(cells) and is_decoration(inputs)
+    return not units and (labelled or not SUMMARY.fullmatch(cells[0]))
 
 
-def _inner_lines(row: list[str]) -> list[str]:
-    return [part for cell in row for part in cell.split("\n")[1:]]
+def _wrong_width(number: int, count: int, layout: Layout) -> str:
+    other = "the header has" if layout.header else "the other rows have"
+    hint = "; decimal commas need semicolons between cells"
+    if layout.width == 1:
+        hint = "; its comma could be a decimal mark, in which case give the column a header"
+    split_at_commas = count > layout.width and layout.delimiter == ","
+    return f"row {number} has {count} cells, and {other} {layout.width}{hint * split_at_commas}"
 
 
-def _place(layout: Layout, numbers: list[int], picked: list[int], index: int) -> str:
-    row, column = numbers[index // len(picked)], picked[index % len(picked)]
-    name = f" ({layout.header[column]!r:.60})" if layout.header else ""
-    return f"row {row}, column {column + 1}{name}"
+def _place(layout: Layout, rows: _Rows, picked: list[int], index: int) -> str:
+    row, column = rows[index // len(picked)], picked[index % len(picked)]
+    return f"row {row}, column {column + 1}" + (f" ({layout.header[column]!r:.60})" if layout.header else "")

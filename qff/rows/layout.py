@@ -3,51 +3,48 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 from qff.errors import QffError
 from qff.rows.columns import Wanted
+from qff.rows.lines import MISSING, SUMMARY, as_header, is_comment, is_decoration, is_number_or_time, records, trimmed
 from qff.rows.numbers import is_number
-
-_DELIMITERS = (";", "\t", ",", "|")
-_MISSING = re.compile(r"#.*[!?]|#?n/?a|null|none|missing|err(or)?|\?+", re.IGNORECASE)
-_UNIT = re.compile(
-    r"[\[(].*[\])]|[-–%]?|(1|[mkcuµμnhMG]?(m|s|g|Pa|Hz|N|Nm|V|A|Ah|W|J|K|T|bar|rad)|°[CF]?|\ufffd[CF]?|[CFG]|deg[CF]?"  # noqa: RUF001
-    r"|ft|in|kts?|knots|lbf?|psi|rpm|RPM|dB|dps|sec|min|h|mph|gauss|counts?)(\^?-?\d|[²³])?([/*·].{1,8})?"
-)
 
 
 class Layout(NamedTuple):
     delimiter: str
     header: list[str] | None
     width: int
-    first_line: int  # The lines before the first row of numbers.
+    top_lines: int  # The titles, and the header if there is one.
+    labelled: bool  # The first column holds more than numbers or times, so any word may be data there.
 
 
 class _Row(NamedTuple):
     line: int
     cells: list[str]
+    length: int  # With the empty cells at its end.
+    numbers: tuple[bool, ...]
 
 
-def records(lines: Iterable[str], delimiter: str) -> Any:
-    if delimiter == " ":
-        lines = (line.strip() for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
-def filled(cells: Sequence[str]) -> int:
-    """The number of cells up to the last that holds anything."""
-    count = len(cells)
-    while count and not cells[count - 1].strip():
-        count -= 1
-    return count
-
-
-def is_comment(cells: Sequence[str]) -> bool:
-    first = cells[0].strip()
-    return first.startswith(("#", "//")) and not _MISSING.fullmatch(first) and not re.fullmatch(r"#+\d*", first)
+def find_layout(lines: Sequence[str], wanted: Wanted) -> Layout:
+    table_start = _table_start(lines)
+    delimiter = _delimiter(lines[table_start:], wanted)
+    rows = _rows(lines, delimiter)
+    numeric = [row for row in rows if any(row.numbers)]
+    numeric = [row for row in numeric if not is_comment(row.cells)] or numeric
+    if not numeric:
+        raise QffError("the file has no rows of numbers" + (" in its first lines" if len(rows) > 100 else ""))
+    last = [row for row in numeric if row.line >= table_start][-100:] or numeric
+    length = Counter(sorted((row.length for row in last), reverse=True)).most_common(1)[0][0]
+    width = max(len(row.cells) for row in last if row.length == length)
+    if header := _named_header(rows, numeric, width, wanted) or _other_header(rows, numeric, width, delimiter):
+        names, width, top_lines = as_header(header.cells), len(header.cells), header.line + 1
+    else:
+        names, top_lines = None, _first_row(rows, numeric, width).line
+    labels = [row.cells[0] for row in numeric if row.line >= top_lines and not SUMMARY.fullmatch(row.cells[0])]
+    return Layout(delimiter, names, width, top_lines, not (labels and all(map(is_number_or_time, labels))))
 
 
 def _table_start(lines: Sequence[str]) -> int:
@@ -61,149 +58,101 @@ def _table_start(lines: Sequence[str]) -> int:
     return max(runs, key=lambda start: (runs[start], start), default=0)
 
 
-def find_layout(lines: Sequence[str], wanted: Wanted) -> Layout:
-    numeric, start = cache(is_number), _table_start(lines)
-    table = lines[start:]
+def _delimiter(lines: Sequence[str], wanted: Wanted) -> str:
+    def explained(delimiter: str) -> float:
+        """The share of the last rows that is in numbers."""
+        cells = [cell for row in _rows(lines[-20:], delimiter) for cell in row.cells]
+        return round(sum(len(c) + 1 for c in cells if is_number(c)) / (sum(len(c) + 1 for c in cells) or 1), 6)
 
-    def unexplained(delimiter: str) -> float:
-        """The share of the last rows that is in cells other than numbers."""
-        cells = [cell for row in _rows(table[-20:], delimiter) for cell in row.cells]
-        return 1 - sum(len(cell) + 1 for cell in cells if numeric(cell)) / (sum(len(cell) + 1 for cell in cells) or 1)
+    def splits(delimiter: str) -> bool:
+        several = [len(row.cells) > 1 for row in _rows(lines, delimiter)[-20:] if any(row.numbers)]
+        return 2 * sum(several) > len(several)
 
-    text = "".join(line for line in table if not line.startswith("sep="))
-    present = [delimiter for delimiter in _DELIMITERS if delimiter in text]
-    # Spaces come last, since time stamps and labels hold them too.
-    if " " in text and not any(_splits(_rows(table, other)) for other in present) and _splits(_rows(table, " ")):
+    text = "".join(line for line in lines if not line.startswith("sep="))
+    present = [delimiter for delimiter in ";\t,|" if delimiter in text]
+    if " " in text and not any(map(splits, present)) and splits(" "):  # Last, as times and labels hold spaces too.
         present.append(" ")
-    delimiter = min(present or [","], key=lambda delimiter: round(unexplained(delimiter), 6))
-    if delimiter == "," and wanted.count == 1 and _has_decimal_commas(_rows(table, ",")):
-        delimiter = ";"
-    return _layout(_rows(lines, delimiter), delimiter, wanted, start)
+    delimiter = max(present or [","], key=explained)
+    if delimiter == "," and wanted.count == 1:
+        # One name above cells such as 0,5 is one column, saved where a semicolon would part two.
+        rows = _rows(lines, ",")
+        split = [",".join(row.cells) for row in rows if len(row.cells) > 1]
+        if split and all(map(is_number, split)) and any(row.numbers == (False,) for row in rows):
+            return ";"
+    return delimiter
 
 
 def _rows(lines: Sequence[str], delimiter: str) -> list[_Row]:
-    rows, line = [], 0
-    reader = records(lines, delimiter)
-    try:
-        for cells in reader:
-            if count := filled(cells):
-                rows.append(_Row(line, [cell.strip() for cell in cells[:count]]))
+    rows, line, reader = [], 0, records(lines, delimiter)
+    with suppress(csv.Error):  # With the right delimiter, the full reading names this fault.
+        for row in reader:
+            if cells := trimmed(row):
+                rows.append(_Row(line, cells, len(row), tuple(map(is_number, cells))))
             line = reader.line_num
-    except csv.Error:
-        pass  # With the right delimiter, the full reading names this fault.
     return rows
 
 
-def _splits(rows: Sequence[_Row]) -> bool:
-    """Whether most rows with numbers have several cells."""
-    widths = Counter(len(row.cells) for row in rows[-20:] if any(map(is_number, row.cells)))
-    return sum(count for width, count in widths.items() if width > 1) > widths.total() / 2
+def _named_header(rows: list[_Row], numeric: list[_Row], width: int, wanted: Wanted) -> _Row | None:
+    """A line that names an input is never a title, however it is split: the columns may be in any order."""
+    first = next(row.line for row in numeric if row.length >= width)
+    candidates = [row for row in rows if row.line < numeric[-1].line or row.line == first]
+    split_otherwise = [
+        row._replace(cells=re.findall(name, ",".join(as_header(row.cells))) or row.cells)
+        for row in rows
+        for name in (r"[^;,|\t]+", r"[^;,|\s()\[\]:]+")
+        if row.line < numeric[0].line
+    ]
+    for choices in (candidates, split_otherwise):
+        matches = [wanted.matches(as_header(row.cells), numbers_too=row.line <= first) for row in choices]
+        if any(matches):
+            return choices[matches.index(max(matches))]
+    return None
 
 
-def _has_decimal_commas(rows: Sequence[_Row]) -> bool:
-    """One name above cells such as 0,5 is one column, saved where a semicolon would part two."""
-    return (
-        any(len(row.cells) == 2 for row in rows)
-        and any(len(row.cells) == 1 and not is_number(row.cells[0]) for row in rows)
-        and all(len(row.cells) == 1 or is_number(",".join(row.cells)) for row in rows)
-    )
-
-
-def _layout(rows: list[_Row], delimiter: str, wanted: Wanted, table_start: int) -> Layout:
-    numeric = [row for row in rows if not is_comment(row.cells) and any(map(is_number, row.cells))]
-    if not numeric:
-        raise QffError("the file has no rows of numbers" + (" in its first lines" if len(rows) > 100 else ""))
-    widths = Counter(len(row.cells) for row in [row for row in numeric if row.line >= table_start][-100:] or numeric)
-    width = max(widths, key=lambda width: (widths[width], width))
-    first = next(row for row in numeric if len(row.cells) >= width)
-
-    named = max(rows, key=lambda row: wanted.matches(_names(row.cells, delimiter)))
-    if wanted.matches(_names(named.cells, delimiter)) and (named not in numeric or named.line < numeric[-1].line):
-        header: _Row | None = named
-    elif first.line < numeric[-1].line and _is_header(first, [row for row in numeric if row.line > first.line]):
-        header = first
-    else:
-        # Lines such as "Rate,100" may stand above the header, so it is sought above the first typical row.
-        pattern = Counter(_pattern(row) for row in numeric[:-10:-1]).most_common(1)[0][0]
-        typical = next(row for row in numeric if _pattern(row) == pattern)
-        whole = next((row for row in numeric if is_number(row.cells[0]) and len(row.cells) >= width), typical)
-        header = _header_above([row for row in rows if row.line < min(typical.line, whole.line)], width, delimiter)
-
-    if header is None:  # Only lines of text are titles: a short first row is a fault, as it is further down.
-        start = next(row for row in rows if row is first or not (is_comment(row.cells) or _is_title(row.cells, width)))
-        for column, cell in enumerate(start.cells):
-            if cell and not is_number(cell) and start in numeric[:-1] and _is_numeric_column(numeric, start, column):
-                raise QffError(
-                    f"row {start.line + 1}, column {column + 1} is {cell!r:.60}, which is not a number; "
-                    "if that row is the header, none of its names may be a number"
-                )
-        return Layout(delimiter, None, width, start.line)
-    below = [row for row in rows if row.line > header.line and not is_comment(row.cells)]
-    if len(below) > 1 and _is_decoration(below[0].cells):
-        below.pop(0)
-    names = _names(header.cells, delimiter)
-    return Layout(delimiter, names, len(names), below[0].line if below else header.line + 1)
-
-
-def _pattern(row: _Row) -> tuple[bool, ...]:
-    return tuple(map(is_number, row.cells))
-
-
-def _names(cells: list[str], delimiter: str) -> list[str]:
-    """NumPy and many loggers write the header as a comment."""
-    if delimiter == " " and cells[0] == "#":
-        return cells[1:]
-    return [re.sub(r"^(#|//)\s*(?=\S)", "", cells[0]), *cells[1:]]
-
-
-def _is_numeric_column(rows: list[_Row], first: _Row, column: int) -> bool:
-    return all(column < len(row.cells) and is_number(row.cells[column]) for row in rows if row.line > first.line)
-
-
-def _is_title(cells: list[str], width: int) -> bool:
-    return not is_number(cells[0]) and not _MISSING.fullmatch(cells[0]) and (len(cells) < width or width == 1)
-
-
-def _is_decoration(cells: list[str]) -> bool:
-    """A row of units, or a rule, under the header."""
-    if all(re.fullmatch(r"[-=_]{2,}", cell) for cell in cells):
-        return True
-    units = [cell for cell in cells if _UNIT.fullmatch(cell)]
-    return (
-        not any(is_number(cell) and cell != "1" for cell in cells)
-        and not any(map(_MISSING.fullmatch, cells))
-        and any(unit not in ("", "1") for unit in units)
-        and 2 * len(units) >= len(cells)
-    )
-
-
-def _header_above(rows: list[_Row], width: int, delimiter: str) -> _Row | None:
-    texts = [row for row in rows if not any(map(is_number, row.cells)) and not any(map(_MISSING.fullmatch, row.cells))]
-    full = [row for row in texts if len(_names(row.cells, delimiter)) >= width]
-    if plain := [row for row in full if not is_comment(row.cells)]:
-        full = plain
-    else:
-        full = [row for row in full if len(_names(row.cells, delimiter)) == width]
+def _other_header(rows: list[_Row], numeric: list[_Row], width: int, delimiter: str) -> _Row | None:
+    if _counts_columns(first := next(row for row in numeric if row.length >= width), numeric):
+        return first
+    # Lines such as "Rate,100" may stand above the header, so it is sought above the first typical row.
+    typical = Counter(row.numbers for row in numeric[:-10:-1]).most_common(1)[0][0]
+    data = next(row for row in numeric if row.numbers == typical or (row.numbers[0] and len(row.cells) >= width))
+    above = [row for row in rows if row.line < data.line]
+    texts = [row for row in above if not _could_be_data(row, data)]
+    full = [row for row in texts if len(row.cells) >= width and not is_comment(row.cells)]
+    if not full or (delimiter == " " and is_comment(texts[-1].cells)):  # Spaces split any title into cells.
+        full = [row for row in texts if len(row.cells) == width] or full
     if not full:  # A header with too few names must not pass for a title: the rows may be split wrongly.
-        short = texts and texts[-1] is rows[-1] and delimiter != " " and not is_comment(texts[-1].cells)
+        short = texts and texts[-1] is above[-1] and delimiter != " " and not is_comment(texts[-1].cells)
         return texts[-1] if short and 1 < len(texts[-1].cells) >= width / 2 else None
     under_a_header = len(full) > 1 and (width > 1 or full[-1].line == full[-2].line + 1)
-    return full[-2] if under_a_header and _is_decoration(full[-1].cells) else full[-1]
+    return full[-2] if under_a_header and is_decoration(full[-1].cells) else full[-1]
 
 
-def _is_header(first: _Row, others: list[_Row]) -> bool:
+def _counts_columns(first: _Row, numeric: list[_Row]) -> bool:
     """Whether the first row with numbers is the 0, 1, 2 that pandas writes for columns without names."""
-    cells = first.cells[1:] if first.cells[0] == "" else first.cells
-    if cells != [str(number) for number in range(len(cells))]:
+    cells, others = first.cells[first.cells[0] == "" :], [row for row in numeric if row.line > first.line]
+    if not others or cells != [str(number) for number in range(len(cells))]:
         return False
-    if first.cells[0] == "" or len(cells) >= 8:
-        return True
-    whole_rows = any(all(re.fullmatch(r"-?\d+", cell) for cell in row.cells) for row in others)
-    if len(cells) == 1 or (len(cells) == 2 and whole_rows):
-        return False
-    if len(cells) == 2 or whole_rows:
-        raise QffError(
-            f"row {first.line + 1} is {', '.join(cells)}, which could be column numbers or values; "
-            "give the file a header with names"
-        )
-    return True
+    whole = any(all(re.fullmatch(r"-?\d+", cell) for cell in row.cells) for row in others)
+    certain = first.cells[0] == "" or len(cells) >= (8 if whole else 3)
+    if not certain and len(cells) >= (3 if whole else 2):
+        raise QffError(f"row {first.line + 1} could be column numbers or values; give the file a header with names")
+    return certain
+
+
+def _could_be_data(row: _Row, data: _Row) -> bool:
+    """It holds a value, or the mark of a missing one, or starts with a label or time like that of ``data``."""
+    alike = re.sub(r"\d+", "0", row.cells[0]) == re.sub(r"\d+", "0", data.cells[0]) != ""
+    return alike or any(row.numbers) or any(map(MISSING.fullmatch, row.cells))
+
+
+def _first_row(rows: list[_Row], numeric: list[_Row], width: int) -> _Row:
+    """Of a file without a header. Only text is a title: a faulty first row is refused, as it is further down."""
+    plain = (row for row in rows if not is_comment(row.cells))
+    first = next((row for row in plain if _could_be_data(row, numeric[0]) or len(row.cells) >= width), numeric[0])
+    for column, cell in enumerate(first.cells if first in numeric[:-1] else ()):
+        if cell and not is_number(cell) and all(row.numbers[column : column + 1] == (True,) for row in numeric[1:]):
+            raise QffError(
+                f"row {first.line + 1}, column {column + 1} is {cell!r:.60}, which is not a number; "
+                "if that row is the header, give the inputs its names, or rename the columns that are numbers"
+            )
+    return first
