@@ -7,23 +7,12 @@ from typing import Any
 import click
 
 from qff.cli import options
+from qff.cli.guards import Commands
 from qff.cli.options import FILE, by_name
 from qff.errors import QffError
 
 
-class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except QffError as error:
-            raise click.ClickException(str(error)) from None
-        except BrokenPipeError:
-            raise  # click ends quietly.
-        except OSError as error:
-            raise click.ClickException(str(error)) from None
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="qff")
 def main() -> None:
     """Fixed-point neural networks for MicroPython boards: quantize, then deploy, then verify."""

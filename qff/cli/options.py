@@ -57,7 +57,7 @@ def by_name(flag: str, key: str, metavar: str, sizes: tuple[int, ...], help: str
 def import_options(command: Command) -> Command:
     """One option for each field of ``ImportOptions``."""
     options: list[Callable[[Command], Command]] = [
-        click.option("--output", metavar="NAME", help="Which output to keep, of a graph with several."),
+        _parsed("--output", parse=",".join, multiple=True, metavar="NAME", help="Which output or layers to keep."),
         click.option("--activations", metavar="A,B,...", help="For bare weights: each layer's, the last one too."),
         click.option("--layout", type=click.Choice(["out-in", "in-out"]), help="For bare weights: W @ a, or x @ W."),
         _parsed("--input-mean", parse=_numbers, metavar="X,...", help="Subtract from the inputs first."),
@@ -81,6 +81,10 @@ port = click.option("--port", metavar="P", help="The board's serial port. Needed
 
 
 def keep_sources(target: Path | None, *sources: Path | None) -> None:
-    for source in sources:
-        if target and source and target.exists() and source.exists() and os.path.samefile(target, source):
+    if not (target and target.exists()):
+        return
+    from qff.importers import source_files
+
+    for file in (file for source in sources if source for file in source_files(source)):
+        if file.exists() and os.path.samefile(target, file):
             raise QffError(f"{target} is being read, and would be lost; write to another file")
