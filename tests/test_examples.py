@@ -124,7 +124,7 @@ def test_control_loop_rides_out_every_kick_beside_the_float_policy(trained, mach
     for kick, angles in zip(kicks, expected, strict=True):
         seesaw = Seesaw(kick)
         run_main(machine, seesaw.flight(machine))
-        assert seesaw.angles == pytest.approx(angles, abs=3), kick
+        assert seesaw.angles == pytest.approx(angles, abs=1), kick
 
 
 @pytest.mark.parametrize("flag", [uqff.CLIPPED, uqff.NOT_FINITE])

@@ -34,7 +34,8 @@ class _Warnings(logging.Handler):
 
         if (message := record.getMessage()) not in self._shown:
             self._shown.add(message)
-            tqdm.write(message, sys.stderr)  # Above a progress bar, if there is one.
+            with tqdm.external_write_mode(sys.stderr):  # Above a progress bar, if there is one.
+                click.echo(message, err=True)
 
 
 class Commands(click.Group):
