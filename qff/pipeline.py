@@ -48,7 +48,8 @@ def quantize(
     def sample(names: Sequence[str] | None, count: int) -> Any:
         return read_rows(calibration, count, names, columns).values
 
-    network = load_network(model, ImportOptions(**import_options), None if calibration is None else sample)
+    options = ImportOptions(**import_options)
+    network = load_network(model, options, None if calibration is None else sample, calibrating=True)
     names, rows = network.input_names, None
     if calibration is not None:
         names, rows = read_rows(calibration, network.inputs, names, columns)

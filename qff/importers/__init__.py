@@ -3,6 +3,7 @@
 import importlib
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from qff import limits
 from qff.errors import QffError
-from qff.importers.assemble import RowSource, assemble
+from qff.importers.assemble import assemble
 from qff.importers.graph import Head
+from qff.importers.input_order import RowSource
 from qff.importers.options import ImportOptions
-from qff.importers.refusals import first_line, pickle_refusal
+from qff.importers.refusals import first_line, pickle_refusal, refuse_lfs_pointer
 from qff.network import Network
 
 __all__ = ["ImportOptions", "load_network", "source_files"]
@@ -32,18 +34,24 @@ _PICKLES = (".joblib", ".pkl", ".pickle", ".sav")
 _DEFAULTS = ImportOptions()
 
 
-def load_network(model: Any, options: ImportOptions = _DEFAULTS, rows: RowSource | None = None) -> Network:
+def load_network(
+    model: Any, options: ImportOptions = _DEFAULTS, rows: RowSource | None = None, *, calibrating: bool = False
+) -> Network:
     """Read a model file, or a live scikit-learn, PyTorch or Keras model.
 
-    ``rows(input_names, input_count)`` is called only to list each output's range when there are several to choose from.
+    ``rows(input_names, input_count)`` lists each output's range when there are several to choose from, and settles the
+    size of a live module's input. When ``calibrating``, those rows must also settle any doubt about the inputs' order.
     """
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     prefix = f"{path}: " if path else ""
     try:
         if options.layout not in (None, "out-in", "in-out"):
             raise QffError(f"--layout takes out-in or in-out, not {options.layout!r}")
+        if not isinstance(options.output, str | None):
+            options = replace(options, output=",".join(options.output))
         with np.errstate(all="ignore"):  # NaN and infinity are refused by name once the layers are folded.
-            return assemble(_from_file(path, options) if path else _from_live(model, options), options, rows)
+            heads = _from_file(path, options) if path else _from_live(model, options, rows)
+            return assemble(heads, options, rows, calibrating)
     except QffError as error:
         raise QffError(f"{prefix}{error}") from error.__cause__
     except PermissionError as error:
@@ -63,9 +71,7 @@ def source_files(path: str | os.PathLike[str]) -> list[Path]:
 
 def _from_file(path: Path, options: ImportOptions) -> list[Head]:
     limits.check_file(path, limits.MAX_MODEL_BYTES)
-    with path.open("rb") as file:
-        if file.read(23) == b"version https://git-lfs":
-            raise QffError("this is a Git LFS pointer, not the model; fetch the model with: git lfs pull")
+    refuse_lfs_pointer(path, "this")
     suffix = path.suffix.lower()
     if suffix not in _BY_SUFFIX:
         if any(part.lower() in _PICKLES for part in path.suffixes):
@@ -77,12 +83,13 @@ def _from_file(path: Path, options: ImportOptions) -> list[Head]:
     return importlib.import_module(f"{__name__}.{name}").read(path, options)
 
 
-def _from_live(model: Any, options: ImportOptions) -> list[Head]:
+def _from_live(model: Any, options: ImportOptions, rows: RowSource | None) -> list[Head]:
     if isinstance(model, Mapping):
         return importlib.import_module(f"{__name__}.weight_files").from_state_dict(model, options)
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     for package, name in _BY_PACKAGE.items():  # Keras first: on its torch back end, a model is a torch module too.
         if package in packages:
             options.require_whole_model()
-            return importlib.import_module(f"{__name__}.{name}").from_live(model, options)
+            from_live = importlib.import_module(f"{__name__}.{name}").from_live
+            return from_live(model, options, rows) if package == "torch" else from_live(model, options)
     raise QffError(f"a model is a path, or a scikit-learn, PyTorch or Keras model, not a {type(model).__name__}")

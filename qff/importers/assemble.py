@@ -2,71 +2,31 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from qff import limits
-from qff.arrays import Floats
 from qff.errors import QffError
+from qff.importers.decisions import carried, second_class
 from qff.importers.formulas import folded, varies
 from qff.importers.graph import Head, Scores, numbered
+from qff.importers.input_order import RowSource, in_stated_order
 from qff.importers.layers import to_layers
 from qff.importers.options import ImportOptions, listed
+from qff.importers.outputs import Choice, choose, output_of
 from qff.importers.signal import Signal
-from qff.importers.tensors import as_label
 from qff.network import Decision, Network
 
-RowSource = Callable[[tuple[str, ...] | None, int], Floats]
 
-
-def assemble(heads: Sequence[Head], options: ImportOptions, rows: RowSource | None) -> Network:
+def assemble(heads: Sequence[Head], options: ImportOptions, rows: RowSource | None, calibrating: bool) -> Network:
     limits.check_limit(len(heads), 64, "outputs in the graph")
     if not heads:
         raise QffError("the model has no output")
-    labels = _derived_labels(heads)
-    choices = [head for head in heads if head.name not in labels]
-    if options.output is not None:
-        wanted = labels[options.output][0] if options.output in labels else options.output
-        choices = [head for head in choices if head.name == wanted]
-    if len(choices) == 1:
-        label = next((scores for source, scores in labels.values() if source == choices[0].name), None)
-        return _network(choices[0], options, label)
-    if not heads[0].name:
-        raise QffError("this model has one output and no names to choose by; leave out --output")
-    lines = [_description(head, options, rows) for head in heads if head.name not in labels]
-    problem = "several outputs" if options.output is None else f"no output {options.output!r}"
-    raise QffError("\n".join([f"the model has {problem}; choose one with --output NAME:", *lines]))
-
-
-def _run(head: Head, row: Signal) -> Any:
-    value = head.run(row)
-    return as_label(value) or value
-
-
-def _derived_labels(heads: Sequence[Head]) -> dict[str, tuple[str, Scores]]:
-    """For each output that is only the class picked from another: that other's name, and how it is picked."""
-    if len(heads) == 1:
-        return {}
-    labels, others = [], []
-    for head in heads:
-        try:
-            value = _run(head, Signal.source(head.inputs))
-            fingerprint = _fingerprint(folded(value.values if isinstance(value, Scores) else value))
-        except QffError:
-            continue  # The refusal comes if this output is chosen or listed.
-        if isinstance(value, Scores) and value.is_label:
-            labels.append((head.name, value, fingerprint))
-        else:
-            others.append((head.name, fingerprint))
-    return {name: (other, scores) for name, scores, mine in labels for other, theirs in others if mine == theirs}
-
-
-def _fingerprint(output: Signal) -> list[int]:
-    """Equal for logits and their probabilities, and different for an actor and its critic."""
-    return [hash((layer.weights.tobytes(), layer.bias.tobytes())) for layer in to_layers(output)[0]]
+    choice = choose(heads, options.output, lambda head: _description(head, options, rows))
+    head, options = in_stated_order(choice.head, options, rows if calibrating else None)
+    return _network(choice._replace(head=head), options)
 
 
 def _description(head: Head, options: ImportOptions, rows: RowSource | None) -> str:
@@ -74,13 +34,15 @@ def _description(head: Head, options: ImportOptions, rows: RowSource | None) -> 
     bare = replace(bare, output_names=None, classes=None, decision=None)
     lines = [f"  {head.name!r}", f"      weights: {', '.join(map(_printable, head.weights)) or 'none'}"]
     try:
-        value = _run(head, bare.model_input(head.inputs))
+        head, bare = in_stated_order(head, bare, None)
+        value = output_of(head, bare.model_input(head.inputs))
         if not (varies(value) or isinstance(value, Scores)):
             return "\n".join([f"{lines[0]}: the constant {np.ravel(value)[0]:.4g}", lines[1]])
-        network = _network(head, bare, None)
+        network = _network(Choice(head), bare)
     except QffError as error:
         return "\n".join([f"{lines[0]}: {error}", lines[1]])
-    lines[0] += f": {network.outputs} value{'s' * (network.outputs > 1)}"
+    lines[0] += ": a class, chosen from" if isinstance(value, Scores) and value.is_label else ":"
+    lines[0] += f" {network.outputs} value{'s' * (network.outputs > 1)}"
     try:
         if rows and (sample := rows(network.input_names, network.inputs)) is not None and len(sample):
             values = network.predict(sample)
@@ -94,24 +56,37 @@ def _printable(name: str) -> str:
     return name if name.isprintable() else repr(name)
 
 
-def _network(head: Head, options: ImportOptions, label: Scores | None) -> Network:
-    value = _run(head, options.model_input(head.inputs))
-    scores = value if isinstance(value, Scores) else label
-    output = value.values if isinstance(value, Scores) else value
-    if not varies(output):
+def _network(choice: Choice, options: ImportOptions) -> Network:
+    head = choice.head
+    value = output_of(head, options.model_input(head.inputs))
+    own = value if isinstance(value, Scores) else None
+    if not varies(own.values if own else value):
         raise QffError(f"the output {head.name!r} does not depend on the model's input")
-    layers, output_map = to_layers(options.user_output(folded(output)))
-    network = Network(layers, output_map)
-    if label and label.rule == "threshold" and network.outputs > 1:
-        scores = label  # Names on the probabilities do not make them one choice.
-    elif scores and scores.rule == "threshold" and scores.is_label and network.outputs > 1:
+    output = folded(own.values if own else value)
+    if own and own.rule == "threshold" and own.is_label and output.width > 1:
         raise QffError("a threshold on each of several outputs cannot be run; export the scores, and compare them")
+    rule, classes = choice.rule or own, (choice.rule and choice.rule.classes) or (own and own.classes) or None
+    typed = None if options.decision is None else _typed_rule(options.decision)
+    if typed and typed.rule == "threshold":
+        output = second_class(output) or output
+    final = options.user_output(output)
+    network = Network(*to_layers(final))
+    if typed:
+        scores = replace(typed, classes=classes)
+    elif choice.rule_is_lost:
+        scores = None
+        if options.classes:
+            raise QffError(f"--classes needs --decision here: no one rule on {head.name!r} picks the model's own class")
+    elif rule:
+        scores = _restated(replace(rule, values=output, classes=classes), final)
+    else:
+        scores = _usual_rule(output, final, network, bool(listed(options.classes)))
 
     input_names = _checked(listed(options.input_names), network.inputs, "--input-names", "inputs")
     input_names = input_names or _checked(head.input_names, network.inputs, "the model", "inputs")
     names = _checked(listed(options.output_names), network.outputs, "--output-names", "outputs")
     names = names or _checked(head.output_names, network.outputs, "the model", "outputs")
-    decision = _decision(network, options, scores, names)
+    decision = _decision(network, options, scores, names) if scores else None
     if names is None and decision and _is_probability(network) and (options.classes or (scores and scores.classes)):
         names = tuple(f"p_{name}" for name in decision.classes[-network.outputs :])
     elif names is None and head.stem:
@@ -126,26 +101,43 @@ def _network(head: Head, options: ImportOptions, label: Scores | None) -> Networ
 
 
 def _is_probability(network: Network) -> bool:
-    ends = np.sort(network.output_map(np.array([[0.0], [1.0]])), axis=0)
-    return network.layers[-1].activation.name in ("softmax", "sigmoid") and bool(np.all(ends == [[0], [1]]))
+    ends, activation = network.output_map(np.array([[0.0], [1.0]])), network.layers[-1].activation.name
+    ends = np.sort(ends, axis=0) if activation == "sigmoid" else ends  # 1 - p is the other class's probability.
+    return activation in ("softmax", "sigmoid") and bool(np.all(ends == [[0], [1]]))
+
+
+def _restated(rule: Scores, final: Signal) -> Scores:
+    """The model's rule, on its scores as the user's options leave them."""
+    if restated := carried(rule, final):
+        return restated
+    if carried(rule, rule.values):
+        raise QffError(
+            "after --output-scale, --output-offset and --output-clip, no rule on the outputs picks the model's own "
+            "class; leave them out, or state a rule of your own with --decision"
+        )
+    raise QffError(
+        f"the model's label, {rule.comparison}(score, {rule.threshold:g}), cannot be had as a score above a threshold, "
+        "which is the rule that qff has; export the scores, and compare them in your program"
+    )
+
+
+def _usual_rule(output: Signal, final: Signal, network: Network, has_classes: bool) -> Scores | None:
+    """For a model that states none."""
+    count = network.outputs
+    if _is_probability(network) and (count == 1 or network.layers[-1].activation.name == "softmax"):
+        return Scores(final, "threshold" if count == 1 else "highest")
+    if not has_classes:
+        return None
+    if count == 1:
+        raise QffError("--classes needs --decision THRESHOLD here, since the one output is not a probability")
+    return _restated(Scores(output), final) if _is_probability(Network(*to_layers(output))) else Scores(final)
 
 
 def _decision(
-    network: Network, options: ImportOptions, scores: Scores | None, names: tuple[str, ...] | None
+    network: Network, options: ImportOptions, scores: Scores, names: tuple[str, ...] | None
 ) -> Decision | None:
     classes, count = listed(options.classes), network.outputs
-    if options.decision is not None:
-        scores = replace(_typed_rule(options.decision), classes=scores.classes if scores else None)
-    elif scores is None:
-        if _is_probability(network) and (count == 1 or network.layers[-1].activation.name == "softmax"):
-            scores = Scores(None, "threshold" if count == 1 else "highest")
-        elif classes and count == 1:
-            raise QffError("--classes needs --decision THRESHOLD here, since the one output is not a probability")
-        elif classes:
-            scores = Scores(None)
-        else:
-            return None
-    elif scores.rule == "threshold" and count > 1:
+    if options.decision is None and scores.rule == "threshold" and count > 1:
         return None  # Several independent labels, and no one class to choose.
     if (scores.rule == "threshold") != (count == 1):
         fix = "a threshold" if count == 1 else "highest or lowest"

@@ -1,7 +1,7 @@
 """Group bare arrays into layers by their names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,9 +37,27 @@ class Module:
         return self.name.rpartition(".")[0]
 
     @property
+    def position(self) -> tuple[str, int] | None:
+        """The container and the index, for a member of a torch.nn.Sequential."""
+        container, _, index = self.name.rpartition(".")
+        return (container, int(index)) if index.isdecimal() else None
+
+    @property
     def family(self) -> str:
         """What the names of layers that differ only in number share."""
         return re.sub(r"[_.]?\d+", "", self.name)
+
+
+def dotted(key: str) -> str:
+    return key.replace("/", ".")
+
+
+def is_under(name: str, prefix: str) -> bool:
+    return name == prefix or name.startswith(f"{prefix}.")
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12) or "none"
 
 
 def by_number(name: str) -> list[tuple[str, int]]:
@@ -50,6 +68,7 @@ def by_number(name: str) -> list[tuple[str, int]]:
 def modules(arrays: Mapping[str, Any]) -> tuple[list[Module], list[str]]:
     """The layers in order of their numbers, and the names of arrays that belong to none."""
     limits.check_limit(len(arrays), limits.MAX_OPERATORS, "arrays")
+    arrays = _as_used(arrays)
     found: dict[str, Module] = {}
     unnamed = []
     for key in sorted(arrays, key=by_number):
@@ -70,6 +89,30 @@ def modules(arrays: Mapping[str, Any]) -> tuple[list[Module], list[str]]:
     return sorted(layers, key=lambda module: by_number(module.name)), unnamed + strays
 
 
+def _as_used(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """The weights that PyTorch computes from what ``prune`` and ``weight_norm`` keep in their place."""
+    used = dict(arrays)
+    for key, array in arrays.items():
+        name, _, suffix = key.rpartition("_")
+        if name.rpartition(".")[2] not in ("weight", "bias") or name in arrays:
+            continue
+        if suffix == "orig" and f"{name}_mask" in arrays:
+            used[name] = used.pop(key) * used.pop(f"{name}_mask")
+        elif suffix == "v" and array.ndim == 2 and f"{name}_g" in arrays:
+            gain, direction = used.pop(f"{name}_g"), used.pop(key).astype(np.float64)
+            axes = tuple(axis for axis in (0, 1) if gain.ndim == 0 or gain.shape[axis] == 1)
+            used[name] = gain * direction / np.sqrt(np.sum(direction**2, axes, keepdims=True))
+    return used
+
+
+def is_dense(module: Module) -> bool:
+    try:
+        check(module)
+    except QffError:
+        return False
+    return not module.is_norm
+
+
 def check(module: Module) -> None:
     """Refuse by name what the shapes show to be no dense layer."""
     weight = module.arrays.get("weight")
@@ -82,6 +125,15 @@ def check(module: Module) -> None:
         return
     assert weight is not None
     label = module.keys[-1]
+    if module.arrays.keys() - {"weight", "bias"}:
+        raise QffError(f"{module.name!r} has statistics beside its weights, but no variance: {module.keys}")
+    if re.search(r"parametrizations\.|\.weight_(orig|mask|[guv])$", label):
+        raise QffError(
+            f"{label!r} is not a layer's weights, but what they are computed from, and the file does not say how; "
+            "export the model to ONNX"
+        )
+    if re.search(r"\blora_|in_proj_weight", label):
+        raise QffError(f"{label!r} is part of a LoRA adapter or of attention, not a layer; export the model to ONNX")
     if re.search(r"(^|[._])(ih|hh)(_l\d|$)|recurrent", module.name):
         raise unsupported(f"RNN weights {label!r}")
     if weight.dtype.kind in "iu" and weight.dtype.itemsize < 4:

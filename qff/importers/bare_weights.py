@@ -10,7 +10,8 @@ import numpy as np
 from qff import limits
 from qff.errors import QffError
 from qff.importers import bare_names
-from qff.importers.bare_names import Module
+from qff.importers.bare_leftovers import refuse_leftovers
+from qff.importers.bare_names import Module, dotted, is_under, some
 from qff.importers.graph import Head
 from qff.importers.options import ImportOptions, activate_as_typed, listed
 from qff.importers.signal import Signal
@@ -23,21 +24,22 @@ _TORCH_EPSILON, _KERAS_EPSILON = 1e-5, 1e-3
 
 def heads(arrays: Mapping[str, Any], options: ImportOptions, usual_layout: str | None) -> list[Head]:
     """``usual_layout`` is the one that the file's format settles, if any."""
-    found, strays = bare_names.modules(arrays)
+    entries = [entry.replace("/", ".").strip(".") for entry in listed(options.output) or ()]
+    prefixes = [entry for entry in entries if not entry.startswith("-")]
+    left_out = [entry[1:] for entry in entries if entry.startswith("-")]
+    kept = {key: array for key, array in arrays.items() if not any(is_under(dotted(key), name) for name in left_out)}
+    found, strays = bare_names.modules(kept)
     if not found:
-        raise QffError(f"no array is named like a layer's weights (W0, fc1.weight, ...); it has {_some(strays)}")
-    groups = _chosen(found, options.output)
-    for module in chain(*groups):
-        bare_names.check(module)
-    if prefixes := listed(options.output):
-        strays = [key for key in strays if any(_under(key.replace("/", "."), prefix) for prefix in prefixes)]
-    _refuse_strays(strays, found)
-    norms = [module for module in chain(*groups) if module.is_norm]
+        raise QffError(f"no array is named like a layer's weights (W0, fc1.weight, ...); it has {some(strays)}")
+    groups = _chosen(found, prefixes)
+    chosen = list(chain(*groups))
+    refuse_leftovers(found, chosen, {key: kept.get(key) for key in strays}, options)
+    norms = [module for module in chosen if module.is_norm]
     groups = [dense for group in groups if (dense := [module for module in group if not module.is_norm])]
     limits.check_limit(sum(map(len, groups)), limits.MAX_DEPTH, "layers")
     dense, layout = _arranged(groups, options, usual_layout)
     matrices = [_matrix(module, layout) for module in dense]
-    placed = _placed(norms, dense, [len(matrix) for matrix in matrices])
+    placed = _placed(norms, dense, [len(matrix) for matrix in matrices], prefixes, chosen)
 
     activations = listed(options.activations) or ()
     if len(activations) != len(dense):
@@ -62,31 +64,24 @@ def heads(arrays: Mapping[str, Any], options: ImportOptions, usual_layout: str |
     return [Head(matrices[0].shape[1], run, options.output or "")]
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12) or "none"
-
-
-def _under(name: str, prefix: str) -> bool:
-    return name == prefix or name.startswith(f"{prefix}.")
-
-
-def _chosen(found: list[Module], output: str | None) -> list[list[Module]]:
-    """Families of layers, each in order. ``output`` picks some of them, and gives their order too."""
-    if listed(output):
+def _chosen(found: list[Module], prefixes: list[str]) -> list[list[Module]]:
+    """Families of layers, each in order. ``prefixes`` pick some of them, and give their order too."""
+    if prefixes:
         picked = []
-        for prefix in listed(output) or ():
-            prefix = prefix.replace("/", ".").strip(".")
-            part = [module for module in found if _under(module.name, prefix) or module.family == prefix]
+        for prefix in prefixes:
+            part = [module for module in found if is_under(module.name, prefix) or module.family == prefix]
             if not part:
-                raise QffError(f"no layer is named {prefix!r}; the file has {_some([m.name for m in found])}")
+                raise QffError(f"no layer is named {prefix!r}; the file has {some([m.name for m in found])}")
             picked.append(part)
         chosen = list(chain.from_iterable(picked))
         found = chosen + _attendant_norms(found, chosen)
-        if len(picked) > 1:
-            for prefix, part in zip(listed(output) or (), picked, strict=True):
-                if len({module.family for module in part if not module.is_norm}) > 1:
-                    raise QffError(f"name the layers of {prefix!r} one by one: {_some([m.name for m in part])}")
-            return [found]
+    for module in found:
+        bare_names.check(module)
+    if len(prefixes) > 1:
+        for prefix, part in zip(prefixes, picked, strict=True):
+            if len({module.family for module in part if not module.is_norm}) > 1:
+                raise QffError(f"name the layers of {prefix!r} one by one: {some([m.name for m in part])}")
+        return [found]
     families: dict[str, list[Module]] = {}
     for module in found:
         families.setdefault(module.family, []).append(module)
@@ -98,15 +93,6 @@ def _attendant_norms(found: list[Module], chosen: list[Module]) -> list[Module]:
     rest = [module for module in found if module not in chosen]
     containers = {module.container for module in chosen} - {module.container for module in rest if not module.is_norm}
     return [module for module in rest if module.is_norm and module.container in containers]
-
-
-def _refuse_strays(strays: list[str], found: list[Module]) -> None:
-    if strays:
-        raise QffError(
-            f"the file also holds {_some(strays)}, which qff cannot place. Name the layers to run, first to last, "
-            f"with --output A,B,... from {_some([module.name for module in found])}; a normaliser's numbers go in "
-            "--input-mean and --input-std"
-        )
 
 
 def _matrix(module: Module, layout: str) -> Any:
@@ -144,17 +130,15 @@ def _arranged(groups: list[list[Module]], options: ImportOptions, usual: str | N
     )
 
 
-def _position(module: Module) -> tuple[str, int] | None:
-    """The container and the index, for a member of a torch.nn.Sequential."""
-    container, _, index = module.name.rpartition(".")
-    return (container, int(index)) if index.isdecimal() else None
-
-
-def _placed(norms: list[Module], dense: list[Module], widths: list[int]) -> dict[int, Module]:
+def _placed(
+    norms: list[Module], dense: list[Module], widths: list[int], prefixes: list[str], chosen: list[Module]
+) -> dict[int, Module]:
     """Each batch normalisation, by the index of the layer that it follows; -1 is the input."""
     placed = {}
     for norm in norms:
-        if _position(norm):
+        if norm.name in prefixes:  # The user has listed it in its place.
+            after = [sum(not module.is_norm for module in chosen[: chosen.index(norm)]) - 1]
+        elif norm.position:
             key = bare_names.by_number(norm.name)
             kin = [i for i, module in enumerate(dense) if module.family == norm.family]
             after = [i for i in kin if bare_names.by_number(dense[i].name) < key][-1:] or [i - 1 for i in kin[:1]]
@@ -167,7 +151,10 @@ def _placed(norms: list[Module], dense: list[Module], widths: list[int]) -> dict
             elif after != [-1] and dense[0].arrays["weight"].size // widths[0] == norm.arrays["mean"].size:
                 after = []
         if len(after) != 1 or after[0] in placed:
-            raise QffError(f"the file does not show where the batch normalisation {norm.name!r} goes; export to ONNX")
+            raise QffError(
+                f"the file does not show where the batch normalisation {norm.name!r} goes; list it in its place among "
+                "the layers with --output A,B,..., or export to ONNX"
+            )
         placed[after[0]] = norm
     return placed
 
@@ -184,10 +171,10 @@ def _parts(text: str, module: Module, norm: Module | None, later: list[Module]) 
         raise QffError(f"--activations has {text!r}, but the file has no batch normalisation for {module.name!r}")
     if norm is None or typed:
         return parts
-    container, index = _position(norm) or ("", -1)
-    if _position(module) == (container, index - 1) or text.lower() in ("linear", "identity", "none"):
+    container, index = norm.position or ("", -1)
+    if module.position == (container, index - 1) or text.lower() in ("linear", "identity", "none"):
         return ["bn", *parts]
-    if later and _position(later[0]) == (container, index + 1):
+    if later and later[0].position == (container, index + 1):
         return [*parts, "bn"]
     raise QffError(
         f"the file does not show whether the batch normalisation {norm.name!r} comes before or after the activation; "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from qff import limits
 from qff.activations import Activation
 from qff.arrays import Floats
 from qff.errors import QffError
+from qff.importers import probing
+from qff.importers.graph import Scores
 from qff.importers.refusals import SKIP_CONNECTION, unsupported
-from qff.importers.signal import Signal
+from qff.importers.signal import Signal, common_factor
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -31,11 +34,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     )
 } | {"erf": _erf, "erfc": lambda z: 1 - _erf(z), "rsqrt": lambda z: z**-0.5}
 
-_POSITIVE = np.concatenate([np.geomspace(1e-4, 1e4, 161), np.geomspace(1e4, 1e38, 35), np.linspace(0.03, 8, 200)])
-_PROBES = np.concatenate([-_POSITIVE, [0.0], _POSITIVE])[:, None]
-_TOLERANCE = 3e-5  # Wide enough for constants in float16, and 15 times below the gap between the two GELUs.
+_SWITCHES = ("greater", "greater_equal", "less", "less_equal", "maximum", "minimum")
 _MAX_TERMS = 64
-_CURVES = ("tanh", "sigmoid", "silu", "softplus", "gelu", "gelu_tanh")
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +91,8 @@ def selu(value: Any, alpha: float = SELU_ALPHA, scale: float = SELU_SCALE) -> An
 
 def apply(name: str, *operands: Any) -> Any:
     """One of ``FUNCTIONS``, with NumPy's broadcasting, on any mix of constants and tensors."""
+    if any(isinstance(value, Scores) for value in operands):
+        raise QffError(f"{name} on a chosen class cannot be run; export the scores")
     shape = np.broadcast_shapes(*(value.shape if varies(value) else np.shape(value) for value in operands))
     limits.check_limit(int(np.prod(shape, dtype=object)), limits.MAX_WEIGHTS, "values in one tensor")
     if not any(map(varies, operands)):
@@ -155,17 +157,39 @@ def _root(term: Term) -> Term | Signal:
 
 
 def _term(name: str, function: Callable[..., Any], operands: tuple[Any, ...], signal: Signal | None) -> Term | Signal:
-    first, *others = filter(varies, operands)
-    lines = [set(_ancestors(other)) for other in others]
-    parent = next((value for value in _ancestors(first) if all(value in line for line in lines)), None)
+    parent = _common_ancestor(operands)
+    if parent is None and signal:
+        return signal
     if parent is None:
-        if signal:
-            return signal
+        operands = _with_multiples_traced(operands)
+        parent = _common_ancestor(operands)
+    if parent is None:
         if name in ("add", "subtract"):
             raise QffError(SKIP_CONNECTION)
         raise QffError(f"{name} between two layers' values, as in a gate or layer normalisation, cannot be run")
-    term = Term(name, function, operands, parent, _like(first), signal)
+    term = Term(name, function, operands, parent, _like(next(filter(varies, operands))), signal)
     return term if signal else Term(name, function, operands, parent, term.like, _recognised(term))
+
+
+def _common_ancestor(operands: tuple[Any, ...]) -> Term | Signal | None:
+    first, *others = filter(varies, operands)
+    lines = [set(_ancestors(other)) for other in others]
+    return next((value for value in _ancestors(first) if all(value in line for line in lines)), None)
+
+
+def _with_multiples_traced(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """TFLite's converter folds a factor, such as SELU's, into a second copy of the layer before. This undoes that."""
+    for operand in filter(_signal, operands):
+        copy = folded(operand)
+        for earlier in (
+            value for other in operands if varies(other) and other is not operand for value in _ancestors(other)
+        ):
+            original = _signal(earlier)
+            if not (original and original.stage is copy.stage and original.outer == copy.outer):
+                continue
+            if original.shape == copy.shape and (factor := common_factor(original.coefficients(), copy.coefficients())):
+                return tuple(apply("multiply", earlier, factor) if value is operand else value for value in operands)
+    return operands
 
 
 def _terms(last: Term, root: Term | Signal) -> list[Term]:
@@ -186,45 +210,43 @@ def _terms(last: Term, root: Term | Signal) -> list[Term]:
 def _recognised(term: Term) -> Signal | None:
     """The formula as ``scale * activation(z) + offset``, where z is one of its own tensors, if it is that."""
     root = _root(term)
-    values: dict[Any, Floats] = {root: _PROBES}
-    for part in _terms(term, root):
-        values[part] = np.asarray(part.function(*(values[x] if varies(x) else x for x in part.operands)), np.float64)
-    result = values.pop(term)
-    for tensor, z in values.items():
-        if (signal := _signal(tensor)) and (match := _match(signal, *np.broadcast_arrays(z, result))):
-            return match
-    return None
+    parts = _terms(term, root)
+    if any(part.name in ("equal", "not_equal") and part.operands[0] is not part.operands[1] for part in parts):
+        return None  # It singles out a value that rounding can keep every probe from meeting.
 
+    def values_at(points: Floats, count: int = len(parts)) -> dict[Any, Floats]:
+        values: dict[Any, Floats] = {root: points}
+        for part in parts[:count]:
+            values[part] = np.asarray(
+                part.function(*(values[x] if varies(x) else x for x in part.operands)), np.float64
+            )
+        return values
 
-def _match(signal: Signal, z: Floats, result: Floats) -> Signal | None:
-    # A spelling such as log(1 + exp(z)) overflows far out, where the activation that it stands for does not.
-    usable = np.isfinite(result).all(axis=1) | (np.abs(z).min(axis=1) < 700)
-    z, result = z[usable], result[usable]
-    if not (np.isfinite(z).all() and np.isfinite(result).all()):
+    def matched(points: Floats) -> Signal | None:
+        values = values_at(points[:, None])
+        result = values.pop(term)
+        for tensor, z in values.items():
+            if (signal := _signal(tensor)) and (found := probing.match(signal, *np.broadcast_arrays(z, result))):
+                return found
         return None
-    positive, negative = np.maximum(z, 0), np.minimum(z, 0)
-    if fit := _fit(result, positive, negative):
-        offset, scale, slope = fit
-        return signal.prelu(np.broadcast_to(_rounded(slope / scale), signal.width)).scaled(scale, offset)
-    if (fit := _fit(result, positive, np.expm1(negative))) and np.ptp(alpha := _rounded(fit[2] / fit[1])) == 0:
-        return signal.activate(Activation("elu", (alpha[0],))).scaled(fit[1], fit[0])
-    for curve in map(Activation, _CURVES):
-        if fit := _fit(result, curve(z)):
-            return signal.activate(curve).scaled(fit[1], fit[0])
-    return None
+
+    def gaps(count: int, points: Floats) -> Floats:
+        return _gaps(parts[count], values_at(points, count))
+
+    if not matched(probing.PROBES):
+        return None
+    points = probing.with_breakpoints([partial(gaps, count) for count in range(len(parts))])
+    return None if points is None else matched(points)
 
 
-def _rounded(values: Floats) -> Floats:
-    return np.round(values, 10)
-
-
-def _fit(result: Floats, *curves: Floats) -> list[Floats] | None:
-    """For each column, the offset and the gain of each curve that give ``result`` at every probe, if any do."""
-    basis = np.stack([np.ones_like(result), *curves], axis=-1)
-    weight = 1 / np.abs(basis).sum(axis=-1)
-    basis, target = (basis * weight[..., None]).transpose(1, 0, 2), (result * weight).T[..., None]
-    gains = np.linalg.pinv(basis) @ target
-    size = np.abs(gains[:, 1:2])
-    if np.all(size > 1e-9 * np.abs(gains[:, :1])) and np.all(np.abs(basis @ gains - target) < _TOLERANCE * size):
-        return list(gains[..., 0].T)
-    return None
+def _gaps(part: Term, values: dict[Any, Floats]) -> Floats:
+    """Columns that change sign wherever an operator may switch, bend or have a pole."""
+    operands: list[Any] = [values[x] if varies(x) else x for x in part.operands]
+    gaps = [value for x, value in zip(part.operands, operands, strict=True) if varies(x)]
+    if part.name in _SWITCHES:
+        gaps.append(operands[0] - operands[1])
+    if part.name == "log1p":
+        gaps.append(operands[0] + 1)
+    if isinstance(part.function, Activation) and (ramp := part.function.ramp):
+        gaps += [ramp.gain * operands[0] + ramp.offset - limit for limit in (ramp.low, ramp.high)]
+    return np.hstack(gaps)

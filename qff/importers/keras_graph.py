@@ -1,7 +1,7 @@
 """How a Keras configuration connects its layers."""
 
-from collections.abc import Iterator
-from functools import partial
+import copy
+from collections.abc import Callable, Iterable, Iterator
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -9,14 +9,14 @@ import numpy as np
 
 from qff import limits
 from qff.errors import QffError
-from qff.importers import keras_layers
+from qff.importers import keras_layers, keras_settings
 from qff.importers.graph import Graph, Head, Step, evaluate
+from qff.importers.tensors import FLOAT_TYPES
 
 
 def is_model(layer: Any) -> bool:
-    return layer["class_name"] in ("Sequential", "Functional", "Model") and (
-        isinstance(layer["config"], list) or "layers" in layer["config"]
-    )
+    is_plain = layer["class_name"] in ("Sequential", "Functional", "Model") and keras_settings.is_from_keras(layer)
+    return is_plain and (isinstance(layer["config"], list) or "layers" in layer["config"])
 
 
 def layers_of(model: Any) -> list[Any]:
@@ -33,24 +33,37 @@ def layers_of(model: Any) -> list[Any]:
 
 def heads(model: Any, version: str) -> list[Head]:
     inputs, steps, outputs = _wiring(model, int(version.split(".")[0]))
-    shapes = {key: _input_shape(model, key.rpartition(":")[0]) for key in inputs}
-    graph = Graph(shapes, steps, {key: key.rpartition(":")[0] for key in inputs})
-    names = [key.rpartition(":")[0] for key in outputs]
-    return [graph.head(key, name if names.count(name) == 1 else key) for key, name in zip(outputs, names, strict=True)]
+    labels = {key: key.rpartition(":")[0] for key in _leaves(inputs, list)}
+    shapes = {key: _input_shape(model, name) for key, name in labels.items()}
+    # Keras sorts a dict of inputs. Where the user wrote it in another order, a row could follow either.
+    graph = Graph(shapes, steps, labels, _other_types(model, labels), list(labels) == list(_leaves(inputs)))
+    keys = list(_leaves(outputs, list))
+    names = [key.rpartition(":")[0] for key in keys]
+    return [graph.head(key, name if names.count(name) == 1 else key) for key, name in zip(keys, names, strict=True)]
+
+
+def _input_config(model: Any, name: str) -> Any:
+    layers = layers_of(model)
+    is_named = model["class_name"] != "Sequential"
+    return next((layer for layer in layers if is_named and layer["config"].get("name") == name), layers[0])["config"]
 
 
 def _input_shape(model: Any, name: str) -> list[int | None]:
-    layers = layers_of(model)
-    layer = next((layer for layer in layers if layer["config"].get("name") == name), layers[0])
-    shape = layer["config"].get("batch_shape") or layer["config"].get("batch_input_shape")
+    config = _input_config(model, name)
+    shape = config.get("batch_shape") or config.get("batch_input_shape")
     shape = shape or (model.get("build_config") or {}).get("input_shape")
     if not shape:
         raise QffError("the model does not state its input's shape; give it an Input and save it again")
     return [None, *keras_layers.plain(shape)[1:]]
 
 
-def _wiring(model: Any, major: int) -> tuple[list[str], list[Step], list[str]]:
-    """The keys of the inputs, the steps in running order, and the keys of the outputs."""
+def _other_types(model: Any, labels: dict[str, str]) -> dict[str, str]:
+    types = {key: keras_settings.type_of(_input_config(model, name)) for key, name in labels.items()}
+    return {key: kind for key, kind in types.items() if kind.removeprefix("mixed_") not in FLOAT_TYPES}
+
+
+def _wiring(model: Any, major: int) -> tuple[Any, list[Step], Any]:
+    """The keys of the inputs, the steps in running order, and the keys of the outputs. Keys nest as in the model."""
     layers = layers_of(model)
     if model["class_name"] == "Sequential":
         keys = ["input:0", *(f"{layer['config']['name']}:{i + 1}" for i, layer in enumerate(layers))]
@@ -58,16 +71,21 @@ def _wiring(model: Any, major: int) -> tuple[list[str], list[Step], list[str]]:
         return keys[:1], steps, keys[-1:]
 
     steps = []
-    users = [model["config"]["output_layers"], *(layer["inbound_nodes"] for layer in layers)]
+    ends = copy.deepcopy([model["config"]["input_layers"], model["config"]["output_layers"]])
+    if major >= 3:  # It counts the calls of a nested Functional from 1 among the outputs, and from 0 elsewhere.
+        nested = {layer["name"] for layer in layers if is_model(layer) and layer["class_name"] != "Sequential"}
+        for reference in _references(ends):
+            reference[1] -= reference[0] in nested
+    users = [ends, *(layer["inbound_nodes"] for layer in layers)]
     first_nodes = {reference[0] for reference in _references(users) if reference[1] == 0}
     for layer in layers:
-        # A nested model's first node is its own inner graph, which some releases count and others do not.
+        # In Keras 2 a nested model's first node is its own inner graph, if it has one.
         first = int(is_model(layer) and layer["name"] not in first_nodes)
         for number, node in enumerate(layer["inbound_nodes"], first):
             steps.append(_step(layer, major, *_arguments(node), _key([layer["name"], number, 0])))
     makers = {output: i for i, step in enumerate(steps) for output in step.outputs}
     order = TopologicalSorter({i: [makers[x] for x in step.inputs if x in makers] for i, step in enumerate(steps)})
-    inputs, outputs = (list(map(_key, _references(model["config"][end]))) for end in ("input_layers", "output_layers"))
+    inputs, outputs = map(_marked, ends)
     return inputs, [steps[i] for i in order.static_order()], outputs
 
 
@@ -108,19 +126,29 @@ def _marked(value: Any) -> Any:
 
 
 def _arguments(node: Any) -> tuple[list[Any], dict[str, Any]]:
-    if isinstance(node, dict):
+    if isinstance(node, dict) and set(node) == {"args", "kwargs"} and isinstance(node["kwargs"], dict):
         return _marked(node["args"]), _marked(node["kwargs"])
-    # Keras 2 lists the tensors of the first argument, each with the keyword arguments.
-    entries = [node] if node and isinstance(node[0], str) else list(node)
-    first = [np.asarray(entry[2], np.float64) if entry[0] == "_CONSTANT_VALUE" else _marked(entry) for entry in entries]
-    keywords = _marked(entries[0][3]) if len(entries[0]) > 3 else {}
-    return [first if len(first) > 1 else first[0]], keywords
+    # Keras 2 gives the first argument, with the keyword arguments after each of its tensors.
+    keywords: dict[str, Any] = {}
+
+    def first(value: Any) -> Any:
+        value = keras_layers.plain(value)
+        if isinstance(value, dict):
+            return {name: first(inner) for name, inner in value.items()}
+        if not isinstance(value[0], str):
+            return list(map(first, value))
+        keywords.update(_marked(value[3]) if len(value) > 3 else {})
+        return np.asarray(value[2], np.float64) if value[0] == "_CONSTANT_VALUE" else _marked(value)
+
+    argument = first(node)
+    return [argument[0] if isinstance(argument, list) and len(argument) == 1 else argument], keywords
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(value: Any, order: Callable[[Any], Iterable[str]] = sorted) -> Iterator[Any]:
+    """By default in Keras's own order, which takes a dict by its sorted keys."""
     if isinstance(value, list | dict):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(inner)
+        for inner in [value[name] for name in order(value)] if isinstance(value, dict) else value:
+            yield from _leaves(inner, order)
     else:
         yield value
 
@@ -136,18 +164,44 @@ def _filled(value: Any, tensors: dict[str, Any]) -> Any:
 def _step(layer: Any, major: int, arguments: list[Any], keywords: dict[str, Any], key: str) -> Step:
     inputs = [leaf for leaf in _leaves([arguments, keywords]) if isinstance(leaf, _Tensor)]
     if is_model(layer):
-        inner_inputs, steps, outputs = _wiring(layer, major)
-        run = partial(_nested, inner_inputs, Graph({}, steps).needed(outputs)[0], outputs)
-        keys = [key + f"/{i}" * bool(i) for i in range(len(outputs))]
-        return Step(inputs, keys, run, [weight for step in steps for weight in step.weights])
+        run, count, weights = _nested(layer, major)
+    else:
+        count, weights = 1, [layer["config"]["name"]] if layer["class_name"] == "Dense" else []
+
+        def run(arguments: list[Any], keywords: dict[str, Any]) -> list[Any]:
+            return [keras_layers.call(layer, major, arguments, keywords)]
 
     def call(*values: Any) -> list[Any]:
         tensors = dict(zip(inputs, values, strict=True))
-        return [keras_layers.call(layer, major, _filled(arguments, tensors), _filled(keywords, tensors))]
+        return run(_filled(arguments, tensors), _filled(keywords, tensors))
 
-    return Step(inputs, [key], call, [layer["config"]["name"]] if layer["class_name"] == "Dense" else ())
+    return Step(inputs, [key + f"/{i}" * bool(i) for i in range(count)], call, weights, keras_layers.kind_of(layer))
 
 
-def _nested(inputs: list[str], steps: list[Step], outputs: list[str], *values: Any) -> list[Any]:
-    results = evaluate(steps, dict(zip(inputs, values, strict=True)))
-    return [results[key] for key in outputs]
+def _nested(model: Any, major: int) -> tuple[Callable[[list[Any], dict[str, Any]], list[Any]], int, list[str]]:
+    """A model inside another: how to run it, its number of outputs, and the names of its weights."""
+    inputs, steps, outputs = _wiring(model, major)
+    keys = list(_leaves(outputs))
+
+    def run(arguments: list[Any], keywords: dict[str, Any]) -> list[Any]:
+        keras_settings.check_call(model["class_name"], arguments, keywords)
+        for kind in _other_types(model, {key: key.rpartition(":")[0] for key in _leaves(inputs)}).values():
+            raise QffError(f"a nested model casts its input to {kind}, which cannot be run")
+        values = _matched(inputs, arguments[0] if arguments else keywords["inputs"])
+        results = evaluate(Graph({}, steps).needed(keys)[0], values)
+        return [results[key] for key in keys]
+
+    return run, len(keys), [weight for step in steps for weight in step.weights]
+
+
+def _matched(inputs: Any, given: Any) -> dict[str, Any]:
+    """The value for each key of a nested model's inputs. A dict goes by its keys, or by the inputs' names."""
+    keys = list(_leaves(inputs))
+    if isinstance(given, dict):
+        by_name = inputs if isinstance(inputs, dict) else {key.rpartition(":")[0]: key for key in keys}
+        if by_name.keys() <= given.keys():
+            return {key: value for name in by_name for key, value in _matched(by_name[name], given[name]).items()}
+    values = list(_leaves(given))
+    if len(values) != len(keys) or (isinstance(given, dict) and len(keys) > 1):
+        raise QffError("a nested model is called with values that do not match its inputs by name or number")
+    return dict(zip(keys, values, strict=True))

@@ -1,5 +1,6 @@
 """What each Keras layer and operation does to a traced tensor."""
 
+import re
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -8,21 +9,19 @@ import numpy as np
 
 from qff.activations import Activation
 from qff.errors import QffError
-from qff.importers import tensors
+from qff.importers import keras_settings, tensors
 from qff.importers.formulas import activate, apply, folded, selu
 from qff.importers.refusals import unsupported
 
 _EPSILON = 1e-7  # keras.config.epsilon()
-_INERT = {"InputLayer", "Identity", "ActivityRegularization", "Dropout", "AlphaDropout", "SpatialDropout1D"}
-_INERT |= {"GaussianNoise", "GaussianDropout"}
+_INERT = {"InputLayer", "Identity", "ActivityRegularization", *keras_settings.RANDOM}
 _MERGES = {"Add": "add", "Subtract": "subtract", "Multiply": "multiply", "Maximum": "maximum", "Minimum": "minimum"}
 _ARITHMETIC = {
     **{name: name for name in ("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum")},
     **dict.fromkeys(("truedivide", "truediv"), "divide"),
 }
 _PLAIN_ACTIVATIONS = {
-    **{name: name for name in ("relu", "relu6", "tanh", "sigmoid", "silu", "softplus")},
-    "swish": "silu",
+    **{name: name for name in ("relu6", "tanh", "sigmoid", "softplus")},
     "hardtanh": "hard_tanh",
 }
 
@@ -45,12 +44,17 @@ def plain(value: Any) -> Any:
 
 def is_operation(layer: Any) -> bool:
     """Arithmetic on tensors, as in ``2 * outputs``, is listed among the layers."""
-    return ".ops" in (layer.get("module") or "")
+    return bool(re.search(r"\.(ops|activations\.activations)\b", layer.get("module") or ""))
 
 
 def is_known(layer: Any) -> bool:
-    kind = layer["class_name"]
-    return is_operation(layer) or kind in (*_INERT, *_MERGES, *_LAYERS, "TFOpLambda", "Activation")
+    return is_operation(layer) or keras_settings.is_known(layer["class_name"])
+
+
+def kind_of(layer: Any) -> str:
+    """The name of a layer's class, or of the TensorFlow function that it wraps."""
+    is_wrapper = layer["class_name"] == "TFOpLambda"
+    return layer["config"]["function"].rpartition(".")[2] if is_wrapper else layer["class_name"]
 
 
 def weight_counts(layer: Any) -> tuple[int, int]:
@@ -69,24 +73,25 @@ def weight_counts(layer: Any) -> tuple[int, int]:
 def call(layer: Any, major: int, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     kind, arrays = layer["class_name"], layer.get("arrays", [])
     config = {key: plain(value) for key, value in layer["config"].items()}
-    if (layer.get("module") or "keras").split(".")[0] not in ("keras", "tf_keras") or not is_known(layer):
+    if not (keras_settings.is_from_keras(layer) and is_known(layer)):
         raise unsupported(kind, "layer")
-    policy = config.get("dtype")
-    if config.get("quantization_config") or "_from_" in str(policy["config"] if isinstance(policy, dict) else policy):
-        raise unsupported(f"quantized {kind}")
-    if kind == "TFOpLambda":
-        return _operation(config["function"].rpartition(".")[2], major, arguments, keywords)
-    if is_operation(layer) or (kind in _MERGES and not isinstance(arguments[0], list)):
+    if kind != "InputLayer":  # The graph looks after an input's type.
+        keras_settings.check_type(kind, config)
+    # An .h5 file does not say which are operations, but a layer that merges takes a list.
+    is_merge = kind in _MERGES and isinstance(arguments[0] if arguments else keywords.get("inputs"), list)
+    if is_operation(layer) or (kind in _MERGES and not is_merge):
         return _operation(kind, major, arguments, config | keywords)
+    keras_settings.check_settings(kind, config)
+    if kind == "TFOpLambda":
+        return _operation(kind_of(layer), major, arguments, keywords)
+    keras_settings.check_call(kind, arguments, keywords)
     x = arguments[0] if arguments else keywords["inputs"]
-    if kind in _INERT:
-        return x
-    if kind in _MERGES:
-        return reduce(lambda a, b: apply(_MERGES[kind], a, b), x)
-    if kind == "BatchNormalization" and keywords.get("training"):
-        raise QffError("BatchNormalization is called with training=True, so it uses each batch's own statistics")
     if len(arrays) != sum(weight_counts(layer)):
         raise QffError(f"the {kind} layer {config['name']!r} has {len(arrays)} arrays, which do not match its settings")
+    if kind in _INERT:
+        return x
+    if is_merge:
+        return reduce(lambda a, b: apply(_MERGES[kind], a, b), x)
     x = x if kind == "Activation" else _LAYERS[kind](x, config, *arrays)
     return _activation(x, config.get("activation"), major)
 
@@ -103,17 +108,19 @@ def _activation(x: Any, activation: Any, major: int) -> Any:
     return _operation(activation["config"], major, [x], {})
 
 
-def _operation(kind: str, major: int, arguments: list[Any], settings: dict[str, Any]) -> Any:
-    name, get = kind.lower().replace("_", ""), settings.get
-    operands = arguments + [settings[key] for key in ("x", "x1", "y", "x2") if key in settings]
-    x = operands[0]
+def _operation(kind: str, major: int, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    name, settings = keras_settings.bound(kind, arguments, keywords)
+    x, get = settings["x"], settings.get
     if name in _ARITHMETIC:
-        return apply(_ARITHMETIC[name], *operands)
-    if name in _PLAIN_ACTIVATIONS and not {"max_value", "alpha", "negative_slope", "threshold"}.intersection(settings):
+        return apply(_ARITHMETIC[name], *(settings[key] for key in ("x", "y") if key in settings))
+    if name in _PLAIN_ACTIVATIONS:
         return activate(x, Activation(_PLAIN_ACTIVATIONS[name]))
     match name:
         case "linear":
             return x
+        case "silu" | "swish":
+            beta = get("beta", 1.0)
+            return apply("divide", activate(apply("multiply", x, beta), Activation("silu")), beta)
         case "relu":
             return _relu(x, settings)
         case "softmax" | "softmaxv2":
@@ -127,15 +134,13 @@ def _operation(kind: str, major: int, arguments: list[Any], settings: dict[str, 
         case "gelu":
             return activate(x, Activation("gelu_tanh" if get("approximate") else "gelu"))
         case "leakyrelu":
-            return tensors.prelu(x, get("negative_slope", get("alpha", 0.2)))
+            return tensors.prelu(x, get("alpha", 0.2))
         case "hardsigmoid":
             return activate(x, Activation("hard_sigmoid", (0.2 if major < 3 else 1 / 6, 0.5)))
-        case "clip":
-            return tensors.clip(x, settings["x_min"], settings["x_max"])
-        case "clipbyvalue":
-            return tensors.clip(x, settings["clip_value_min"], settings["clip_value_max"])
+        case "clip" | "clipbyvalue":
+            return tensors.clip(x, get("x_min"), get("x_max"))
         case "getitem":
-            key = plain(settings["key"]) if "key" in settings else arguments[1]
+            key = plain(settings["key"])
             return folded(x).moved(lambda cells: cells[tuple(key) if isinstance(key, list) else key])
         case "concatenate" | "concat":
             return tensors.move(lambda parts: np.concatenate(parts, settings["axis"]), x)
@@ -175,7 +180,10 @@ def _relu(x: Any, config: Any) -> Any:
 
 
 def _softmax(x: Any, config: Any) -> Any:
-    return folded(x).softmax(np.ravel(config.get("axis", -1)).item())
+    axes = np.ravel(config.get("axis", -1))
+    if len(axes) != 1:
+        raise QffError(f"a softmax over the axes {axes.tolist()} cannot be run; flatten the layer first")
+    return folded(x).softmax(axes.item())
 
 
 def _flatten(x: Any, config: Any) -> Any:

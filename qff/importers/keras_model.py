@@ -17,12 +17,19 @@ from qff.importers import bare_weights, keras_layers
 from qff.importers.archives import check_archive
 from qff.importers.graph import Head
 from qff.importers.keras_graph import heads, is_model, layers_of
-from qff.importers.keras_tracing import without_python
-from qff.importers.options import ImportOptions
+from qff.importers.keras_tracing import check_savable, without_python
+from qff.importers.options import ImportOptions, listed
 from qff.importers.refusals import reader, unsupported
 from qff.importers.tensors import widened
 
 h5py = reader("h5py", "h5py")
+
+_OF_TRAINING = re.compile(r"(optimizer(_weights)?|_?metrics|_?compiled?_(metrics|loss)|_loss_tracker)(/|$)")
+# Names of layers without weights that --activations stands for, or that change nothing.
+_NO_MORE_THAN_ACTIVATIONS = re.compile(
+    r".*(input|(?<![a-z])act|re_?lu|elu|tanh|sigmoid|softmax|drop|noise|flatten|reshape|identity).*"
+    r"|layers|(_layer_checkpoint_)?dependencies|top_level_model_weights|seed_generator"
+)
 
 
 def read(path: Path, options: ImportOptions) -> list[Head]:
@@ -44,7 +51,9 @@ def from_live(model: Any, options: ImportOptions) -> list[Head]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         path = Path(folder, "model.keras")
-        without_python(model).save(path)
+        model = without_python(model)
+        check_savable(model)
+        model.save(path)
         return read(path, options)
 
 
@@ -54,7 +63,7 @@ def _contents(source: Any) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
 
     def visit(name: str, item: Any) -> None:
         nonlocal size
-        if re.match(r"optimizer|metrics|_?compile|_metrics", name):
+        if _OF_TRAINING.match(name):
             return
         if isinstance(item, h5py.Group):
             attributes[name] = dict(item.attrs)
@@ -81,6 +90,7 @@ def _text(value: Any) -> str:
 def _hdf5(path: Path, options: ImportOptions) -> list[Head]:
     arrays, attributes = _contents(path)
     if "model_config" not in attributes[""]:
+        _refuse_lost_layers(arrays, attributes, options)
         is_keras = all(re.search(r"kernel(:0)?$|vars/0$", name) for name, array in arrays.items() if array.ndim == 2)
         return bare_weights.heads(arrays, options, "in-out" if is_keras else None)
     options.require_whole_model()
@@ -90,6 +100,22 @@ def _hdf5(path: Path, options: ImportOptions) -> list[Head]:
         names = attributes.get(group, {}).get("weight_names", ())
         _attach_in_order(layer, [arrays[f"{group}/{_text(name)}"] for name in names])
     return heads(config, _text(attributes[""].get("keras_version") or attributes["model_weights"]["keras_version"]))
+
+
+def _refuse_lost_layers(arrays: dict[str, Any], groups: dict[str, Any], options: ImportOptions) -> None:
+    """A file of weights alone shows that a layer such as Rescaling was there, but not what it did."""
+    scalings = (options.input_mean, options.input_std, options.output_scale, options.output_offset)
+    filled = {name.rsplit("/", depth)[0] for name in arrays for depth in range(name.count("/") + 1)}
+    for group in groups:
+        name = group.rpartition("/")[2]
+        if group in filled or name in ("", "vars") or _NO_MORE_THAN_ACTIVATIONS.fullmatch(name.lower()):
+            continue
+        is_given = re.match("rescaling|normalization", name) and any(given is not None for given in scalings)
+        if not is_given and f"-{group}" not in (listed(options.output) or ()):
+            raise QffError(
+                f"the model has the layer {group!r}, and a file of weights does not say what that does; save the whole "
+                'model as .keras. For layers that play no part in the output, see "Bare weights" in docs/models.md'
+            )
 
 
 def _attach_by_class(model: Any, arrays: dict[str, Any], prefix: str) -> None:

@@ -1,6 +1,8 @@
 """Turn the Python code in a live Keras 3 model, its Lambda layers and subclasses, into a graph that Keras can save."""
 
+import inspect
 import sys
+from collections import OrderedDict
 from typing import Any
 
 from qff.errors import QffError
@@ -25,6 +27,19 @@ def without_python(model: Any) -> Any:
                 f"the Python code in the model cannot be traced ({first_line(error)}); export it to ONNX or TFLite"
             ) from error
     return model
+
+
+def check_savable(model: Any) -> None:
+    """Refuse what Keras would save as another function."""
+    for layer in model._flatten_layers():
+        activation = getattr(layer, "activation", None)
+        module = getattr(activation, "__module__", None) or "keras"
+        if inspect.isfunction(activation) and module.split(".")[0] not in ("keras", "tf_keras", "tensorflow"):
+            # It is saved by its name alone, which may be that of one of Keras's own.
+            raise QffError(f"the activation {activation.__name__!r} is Python code; export the model to ONNX or TFLite")
+        outputs = getattr(layer, "_outputs_struct", None)
+        if layer is not model and isinstance(outputs, OrderedDict) and list(outputs) != sorted(outputs):
+            raise QffError(f"{layer.name!r} returns an OrderedDict, whose order Keras does not save; use a dict")
 
 
 def _is_python(layer: Any) -> bool:

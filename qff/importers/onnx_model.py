@@ -16,8 +16,9 @@ from qff.errors import QffError
 from qff.importers.graph import Graph, Head, Step
 from qff.importers.onnx_operators import Node
 from qff.importers.onnx_shapes import freeze_shapes, input_shape
-from qff.importers.options import ImportOptions
-from qff.importers.tensors import widened
+from qff.importers.options import ImportOptions, listed
+from qff.importers.refusals import refuse_lfs_pointer
+from qff.importers.tensors import FLOAT_TYPES, widened
 
 
 def read(path: Path, options: ImportOptions) -> list[Head]:
@@ -67,7 +68,8 @@ def heads(model: onnx.ModelProto, options: ImportOptions, folder: Path | None = 
     load = partial(_tensor, folder=folder)
     steps = [Step.constant(tensor.name, partial(load, tensor), tensor.dims) for tensor in proto.initializer]
     steps += [Step(node.input, node.output, Node(node, opsets, load).run, kind=node.op_type) for node in proto.node]
-    graph = Graph(inputs, steps)
+    types = {value.name: _type_name(value) for value in proto.input if value.name in inputs}
+    graph = Graph(inputs, steps, other_types={name: kind for name, kind in types.items() if kind not in FLOAT_TYPES})
     for name in graph.inputs:
         if re.search(r"normalization[_\d]*/.*:0$", name):
             raise QffError(
@@ -75,9 +77,15 @@ def heads(model: onnx.ModelProto, options: ImportOptions, folder: Path | None = 
                 "give qff the .keras or .tflite file"
             )
     names = [value.name for value in proto.output]
-    if options.output not in names and any(options.output in node.output for node in proto.node):
-        names = [str(options.output)]  # Any inner tensor can be the output.
+    computed = {name for node in proto.node for name in node.output}  # Any inner tensor can be an output.
+    wanted = [str(options.output)] if options.output in computed else listed(options.output) or ()
+    if computed.issuperset(wanted) and not set(names).issuperset(wanted):
+        names = list(dict.fromkeys(wanted))
     return [graph.head(name) for name in names]
+
+
+def _type_name(value: onnx.ValueInfoProto) -> str:
+    return onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
 
 
 def _check_expansion(model: onnx.ModelProto) -> None:
@@ -107,6 +115,7 @@ def _external_data(entries: dict[str, str], size: int, folder: Path | None) -> b
         raise QffError(f"the model reads weights from {location!r}, which is outside its own folder")
     if not path.is_file():
         raise QffError(f"its weights are in {location!r}, which is missing; copy that file beside the model")
+    refuse_lfs_pointer(path, repr(location))
     with path.open("rb") as file:
         file.seek(int(entries.get("offset", 0)))
         data = file.read(max(size, 0))

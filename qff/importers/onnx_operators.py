@@ -15,7 +15,7 @@ from qff.errors import QffError
 from qff.importers import tensors
 from qff.importers.formulas import SELU_ALPHA, SELU_SCALE, LogSoftmax, activate, apply, folded, selu, varies
 from qff.importers.graph import Scores
-from qff.importers.refusals import unsupported
+from qff.importers.refusals import not_understood, training_mode, unsupported
 from qff.importers.tensors import widened
 
 _ELEMENTWISE = {
@@ -45,6 +45,34 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 _MOVES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "Split", "Expand", "Tile"}
 _MOVES |= {"GatherND", "GatherElements"}
 _ON_CONSTANTS = {"ConstantOfShape", "Range", "ReduceProd", "ReduceSum", "ReduceL2", "Mod", "Floor", "Ceil"}
+# The attributes that the code below follows, or that cannot change an answer. Any other is refused.
+_ATTRIBUTES = {
+    **dict.fromkeys(_ELEMENTWISE, "axis broadcast"),
+    **{kind: " ".join(defaults) for kind, (_, defaults) in _ACTIVATIONS.items()},
+    **dict.fromkeys((*_VARIADIC, "Identity", "Size", "MatMul", "PRelu", "ArrayFeatureExtractor"), ""),
+    **dict.fromkeys(("Concat", "Softmax", "LogSoftmax"), "axis"),
+    **dict.fromkeys(("Swish", "Celu"), "alpha"),
+    **dict.fromkeys(("ArgMax", "ArgMin"), "axis keepdims select_last_index"),
+    "BatchNormalization": "epsilon momentum training_mode spatial is_test",
+    "Binarizer": "threshold",
+    "Cast": "to saturate round_mode",  # The last two apply only to 8-bit floats.
+    "CastLike": "saturate round_mode",
+    "Clip": "min max",
+    "Constant": "value value_float value_floats value_int value_ints value_string value_strings",
+    "Dropout": "ratio seed is_test",
+    "Gelu": "approximate",
+    "Gemm": "alpha beta transA transB broadcast",
+    "ReduceLogSumExp": "axes keepdims noop_with_empty_axes",
+    "Scaler": "offset scale",
+    "Selu": "alpha gamma",
+    "Shape": "start end",
+    "ZipMap": "classlabels_strings classlabels_int64s",
+}
+_ONLY_VALUES: dict[str, tuple[Any, ...]] = {
+    "select_last_index": (0,),
+    "noop_with_empty_axes": (0,),
+    "approximate": (b"none", b"tanh"),
+}
 
 
 class Node:
@@ -60,6 +88,7 @@ class Node:
         kind = self.kind
         if self.proto.domain not in ("", "ai.onnx", "ai.onnx.ml"):
             raise unsupported(f"{self.proto.domain}.{kind}")
+        self._check_attributes()
         if any(isinstance(value, Scores) for value in inputs) or kind in ("ZipMap", "Binarizer"):
             return [self._classes(*inputs)]
         if any(isinstance(value, LogSoftmax) for value in inputs):
@@ -84,6 +113,19 @@ class Node:
             return [method(*inputs)]
         raise unsupported(kind)
 
+    def _check_attributes(self) -> None:
+        if self.kind in _MOVES | _ON_CONSTANTS:  # ONNX's implementation follows all that its schema has.
+            known = list(onnx.defs.get_schema(self.kind, self.opset).attributes)
+        elif self.kind in _ATTRIBUTES:
+            known = _ATTRIBUTES[self.kind].split()
+        else:
+            raise unsupported(self.kind)
+        for name, value in self.attributes.items():
+            if name not in (*known, "consumed_inputs"):  # That one is a hint about memory, before opset 6.
+                raise not_understood(self.kind, "attribute", name)
+            if name in _ONLY_VALUES and value not in _ONLY_VALUES[name] and self.kind in _ATTRIBUTES:
+                raise not_understood(self.kind, "attribute", f"{name}={value!r}")
+
     def _classes(self, x: Any, *others: Any) -> Scores:
         if self.kind == "ZipMap":
             names = self.attributes.get("classlabels_strings") or self.attributes["classlabels_int64s"]
@@ -92,7 +134,9 @@ class Node:
             return Scores(folded(x), "threshold", threshold=self.attributes.get("threshold", 0.0), is_label=True)
         if self.kind in ("ArrayFeatureExtractor", "Gather") and isinstance(x, np.ndarray):
             return tensors.named_classes(others[0], x)
-        if self.kind in ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze") and isinstance(x, Scores):
+        if self.kind == "Cast":
+            return self.op_cast(x)
+        if self.kind in ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze") and isinstance(x, Scores):
             return x
         raise QffError(f"{self.kind} on a chosen class cannot be run; take the scores with --output")
 
@@ -150,14 +194,14 @@ class Node:
 
     def op_constant(self) -> Any:
         (value,) = self.attributes.values()
-        if isinstance(value, onnx.SparseTensorProto):
-            raise unsupported("Constant with a sparse value")
         return self.load(value) if isinstance(value, onnx.TensorProto) else widened(value)
 
     def op_identity(self, x: Any) -> Any:
         return x
 
     def op_dropout(self, x: Any, ratio: Any = None, training: Any = None) -> Any:
+        if varies(training) or (training and (ratio is None or varies(ratio) or ratio)):
+            raise training_mode("Dropout")
         return x
 
     def op_cast(self, x: Any) -> Any:

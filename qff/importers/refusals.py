@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from pathlib import Path
 from types import ModuleType
 
 from qff.errors import QffError
@@ -11,14 +12,23 @@ _KINDS = {
     r"quantize|qlinear|integer$|nbits|^qgemm|fakequant": (
         "the model is already quantized ({}); give qff the float model that it was made from"
     ),
-    r"conv(?!ert)|pool": "convolution and pooling ({}) cannot be run; qff runs dense layers",
-    r"lstm|gru|rnn|^(loop|scan|while|bidirectional)$": "recurrence ({}) cannot be run; qff runs feed-forward networks",
+    r"conv(\d|\b|olution|transpose|lstm)|(max|average|avg|lp|l2)(un)?pool": (
+        "convolution and pooling ({}) cannot be run; qff runs dense layers"
+    ),
+    r"^(simple|cudnn|stacked|.*sequence)?(lstm|gru|rnn)(cells?|base)?\b|^(loop|scan|while|bidirectional)$": (
+        "recurrence ({}) cannot be run; qff runs feed-forward networks"
+    ),
+    r"forest|(decision|extra)tree|treeensemble|gradientboosting|^sklearn\.tree\.": (
+        "decision trees ({}) cannot be run; qff runs neural networks"
+    ),
     r"layernorm|rmsnorm|groupnorm|instancenorm|meanvariancenorm": (
         "layer normalisation ({}) cannot be run; train with batch normalisation, which qff folds, or with none"
     ),
-    r"^(reduce)?mean$": "a mean over a layer ({}), as in layer normalisation, cannot be run",
+    r"^(reduce)?mean$": "a mean over a layer's values ({}) cannot be run",
     r"logsoftmax|logsumexp": "log-softmax ({}) cannot be run; end the model with a softmax, or with its logits",
-    r"random|multinomial|bernoulli": "random sampling ({}) cannot be run; export the deterministic model",
+    r"^random(standard)?(normal|uniform)|^(multinomial|bernoulli)$": (
+        "random sampling ({}) cannot be run; export the deterministic model"
+    ),
     r"imputer": ("filling in missing values ({}) cannot be run, since the board flags NaN inputs; leave that step out"),
     r"^lambda$": "{} holds Python code, which qff does not run; export the model to ONNX or TFLite",
 }
@@ -40,6 +50,20 @@ def named_kind(name: str) -> QffError | None:
 def unsupported(name: str, noun: str = "operator") -> QffError:
     message = f"the {noun} {name} cannot be run; qff runs dense layers, scaling and the usual activations"
     return named_kind(name) or QffError(message)
+
+
+def not_understood(owner: str, noun: str, name: str) -> QffError:
+    return QffError(f"{owner} has the {noun} {name!r}, which qff does not understand, and which may change its result")
+
+
+def training_mode(kind: str) -> QffError:
+    return QffError(f"{kind} is set to run as in training, so it gives no one answer; export the model for inference")
+
+
+def refuse_lfs_pointer(path: Path, subject: str) -> None:
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            raise QffError(f"{subject} is a Git LFS pointer, not the file itself; fetch that with: git lfs pull")
 
 
 def pickle_refusal() -> QffError:

@@ -75,6 +75,10 @@ class Signal:
         weights[np.arange(self.width), self.index] = self.scale
         return weights
 
+    def coefficients(self) -> Floats:
+        """The weights, with the bias as a last column."""
+        return np.column_stack([self.weights(), self.offset])
+
     def row(self, constant: ArrayLike) -> Floats:
         """A constant, broadcast to this tensor, as the value that each row sees."""
         rows = _by_row(np.broadcast_to(np.asarray(constant, np.float64), self.shape), self.batch, self.outer)
@@ -234,6 +238,16 @@ def rearrange(move: Callable[[list[Ints]], Any], parts: Sequence[Signal]) -> Sig
     if np.any(rows != rows[0]) or rows.max() >= width or rows.min() < 0:
         raise MixesRowsError
     return joined.picked(rows[0]).batched(result.shape, batch, outer)
+
+
+def common_factor(first: Floats, second: Floats) -> float | None:
+    """The one number that turns ``first`` into ``second``, to within rounding to float32, unless it is 0."""
+    if first.shape != second.shape or not first.any():
+        return None
+    largest = np.abs(first).argmax()
+    factor = float(second.flat[largest] / first.flat[largest])
+    noise = 1e-12 * np.abs(second).max(axis=0)
+    return factor if factor and np.all(np.abs(factor * first - second) <= 1e-6 * np.abs(second) + noise) else None
 
 
 def _by_row(tensor: Any, batch: int, outer: int) -> Any:

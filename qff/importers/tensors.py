@@ -10,19 +10,30 @@ from qff import limits
 from qff.errors import QffError
 from qff.importers.formulas import Term, apply, folded, varies
 from qff.importers.graph import Scores
+from qff.importers.refusals import unsupported
 from qff.importers.signal import rearrange
+
+FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
+_MIRRORED = {"greater": "less", "greater_equal": "less_equal", "less": "greater", "less_equal": "greater_equal"}
 
 
 def widened(array: Any) -> Any:
     """Floats of every width as float64."""
     array = np.asarray(array)
-    return array if array.dtype.kind in "biuOUS" else array.astype(np.float64, casting="same_kind")
+    if array.dtype.name in FLOAT_TYPES:
+        return array.astype(np.float64)
+    if array.dtype.kind not in "biuOUS":
+        raise unsupported(f"{'quantized ' * (array.dtype.itemsize == 1)}{array.dtype.name}", "type")
+    return array
 
 
 def move(function: Callable[[list[Any]], Any], parts: Sequence[Any]) -> Any:
     """Apply a function that only moves values about, such as a reshape, a slice or a concatenation."""
     if len(parts) == 1 and (label := as_label(parts[0])):
-        return label
+        is_several = label.rule == "threshold" and folded(label.values).width > 1
+        return replace(label, values=move(function, [label.values])) if is_several else label
+    if any(isinstance(part, Scores) for part in parts):
+        raise QffError("joining a chosen class to other values cannot be run")
     if not any(map(varies, parts)):
         return function(list(parts))
     if not all(map(varies, parts)):
@@ -80,25 +91,31 @@ def as_label(value: Any) -> Scores | None:
     """The chosen class that a value stands for, if it does: an arg-max, or a comparison with a threshold."""
     if isinstance(value, Scores):
         return value
-    if isinstance(value, Term) and value.name in ("greater", "greater_equal"):
-        scores, threshold = value.operands
+    if isinstance(value, Term) and value.name in _MIRRORED:
+        (scores, threshold), comparison = value.operands, value.name
+        if not varies(scores):
+            scores, threshold, comparison = threshold, scores, _MIRRORED[comparison]
         if isinstance(threshold, np.ndarray) and threshold.size == 1:
-            return Scores(folded(scores), "threshold", threshold=threshold.item(), is_label=True)
+            return Scores(folded(scores), "threshold", None, threshold.item(), is_label=True, comparison=comparison)
     return None
 
 
 def named_classes(label: Scores, classes: Any) -> Scores:
+    if label.classes:
+        raise QffError("a class is looked up in one table after another, which cannot be run")
     names = (name.decode() if isinstance(name, bytes) else str(name) for name in np.ravel(classes).tolist())
     return replace(label, classes=tuple(names))
 
 
 def cast(value: Any, dtype: Any) -> Any:
     """The float reference is exact, so a change between float types changes nothing."""
-    kind = np.dtype(dtype).kind
-    if isinstance(value, np.ndarray | np.generic):
-        return np.asarray(value).astype(dtype)
-    if kind in "biuO" and (label := as_label(value)):
-        return label
-    if kind in "biuO":
-        raise QffError(f"a Cast of a layer's values to {np.dtype(dtype).name} cannot be run")
-    return value
+    dtype = np.dtype(dtype)
+    is_float = dtype.name in FLOAT_TYPES
+    if is_float or dtype.kind in "biuO":
+        if isinstance(value, np.ndarray | np.generic):
+            return np.asarray(value).astype(dtype)
+        if is_float:
+            return value
+        if (label := as_label(value)) and (dtype.kind != "b" or label.rule == "threshold"):
+            return label
+    raise QffError(f"a Cast of a layer's values to {dtype.name} cannot be run")

@@ -1,6 +1,8 @@
 """Float TFLite files, through the classes generated from TFLite's schema."""
 
+import inspect
 import math
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from qff.importers.bare_names import by_number
 from qff.importers.formulas import activate, apply, folded, varies
 from qff.importers.graph import Graph, Head, Step
 from qff.importers.options import ImportOptions
-from qff.importers.refusals import reader, unsupported
+from qff.importers.refusals import not_understood, reader, unsupported
 
 tflite = reader("tflite", "tflite")
 
@@ -39,6 +41,12 @@ _ACTIVATIONS = {
 }
 # The operator takes its shape from the file, so what computes that shape need not be run.
 _RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+# The options that the code below follows, or that do not apply to floats. Any other must be left at zero.
+_KNOWN_OPTIONS = re.compile(
+    "FusedActivationFunction|KeepNumDims|Adj[XY]|Alpha|Approximate|Beta|Axis|OutputType|OutType|(In|Out)DataType"
+    "|(Begin|End|Ellipsis|NewAxis|ShrinkAxis)Mask|Num|NumSplits|ValuesCount|(NewShape|SqueezeDims).*"
+    "|AsymmetricQuantizeInputs|QuantizedBiasType|PotScaleInt16"
+)
 
 
 def _names(enumeration: Any) -> dict[int, str]:
@@ -72,9 +80,13 @@ def read(path: Path, options: ImportOptions) -> list[Head]:
             )
     steps += [_step(model, operator, all_tensors) for operator in _each(graph, "Operators")]
     inputs = {str(i): _each(all_tensors[i], "Shape") for i in _each(graph, "Inputs")}
-    if len(inputs) > 1:  # The converter does not keep the order of a model's inputs, so they go by name.
-        inputs = dict(sorted(inputs.items(), key=lambda item: by_number(names[int(item[0])])))
-    flow = Graph(inputs, steps, {key: names[int(key)] for key in inputs})
+    # The converter does not keep the order of a model's inputs, so they go by name.
+    inputs = dict(sorted(inputs.items(), key=lambda item: by_number(names[int(item[0])])))
+    types = {key: _type_name(all_tensors[int(key)]) for key in inputs}
+    other_types = {key: kind for key, kind in types.items() if kind not in tensors.FLOAT_TYPES}
+    for key in other_types:
+        _check_float(all_tensors[int(key)])
+    flow = Graph(inputs, steps, {key: names[int(key)] for key in inputs}, other_types, keeps_order=False)
     return [flow.head(str(i), names[i]) for i in _each(graph, "Outputs")]
 
 
@@ -82,6 +94,17 @@ def _each(table: Any, field: str) -> list[Any]:
     length = getattr(table, f"{field}Length")()
     limits.check_limit(length, limits.MAX_OPERATORS, field.lower())
     return [getattr(table, field)(i) for i in range(length)]
+
+
+def _type_name(tensor: Any) -> str:
+    return _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower()
+
+
+def _check_options(kind: str, settings: Any) -> None:
+    for name, field in vars(type(settings)).items():
+        is_option = inspect.isfunction(field) and field.__code__.co_argcount == 1
+        if is_option and not _KNOWN_OPTIONS.fullmatch(name) and field(settings):
+            raise not_understood(kind, "option", name)
 
 
 def _check_float(tensor: Any) -> None:
@@ -95,9 +118,11 @@ def _constant(tensor: Any, buffer: Any, data: bytes) -> Any:
     if tensor.Sparsity():
         raise QffError("sparse weights cannot be read; convert the model without the sparsity optimisation")
     raw = buffer.DataAsNumpy() if buffer.DataLength() else data[buffer.Offset() : buffer.Offset() + buffer.Size()]
-    if _TYPES[tensor.Type()] == "BFLOAT16":
+    if not re.fullmatch(r"b?float(16|32|64)|u?int(8|16|32|64)|bool", _type_name(tensor)):
+        raise unsupported(_type_name(tensor), "type")
+    if _type_name(tensor) == "bfloat16":
         reader("ml_dtypes", "ml_dtypes")
-    return tensors.widened(np.frombuffer(raw, _TYPES[tensor.Type()].lower()).reshape(_each(tensor, "Shape")))
+    return tensors.widened(np.frombuffer(raw, _type_name(tensor)).reshape(_each(tensor, "Shape")))
 
 
 def _step(model: Any, operator: Any, all_tensors: list[Any]) -> Step:
@@ -116,7 +141,11 @@ def _step(model: Any, operator: Any, all_tensors: list[Any]) -> Step:
             settings = getattr(tflite, _OPTIONS[operator.BuiltinOptionsType()])()
             settings.Init(table.Bytes, table.Pos)
         results = _results(kind, settings, [all_tensors[i] for i in outputs], *values)
+        if settings:
+            _check_options(kind, settings)
         if fused := hasattr(settings, "FusedActivationFunction") and settings.FusedActivationFunction():
+            if not _FUSED.get(fused, "").startswith("RELU"):  # The schema has others, which the interpreter ignores.
+                raise not_understood(kind, "fused activation", _FUSED.get(fused, str(fused)))
             return _results(_FUSED[fused], None, [], *results)
         return results
 
@@ -126,6 +155,8 @@ def _step(model: Any, operator: Any, all_tensors: list[Any]) -> Step:
 
 
 def _results(kind: str, settings: Any, outputs: list[Any], x: Any, *others: Any) -> list[Any]:
+    if kind == "DIV" and _type_name(outputs[0]) not in tensors.FLOAT_TYPES:
+        raise unsupported(f"DIV of {_type_name(outputs[0])}")
     if kind in _ELEMENTWISE:
         return [apply(_ELEMENTWISE[kind], x, *others)]
     if kind in _ACTIVATIONS:
@@ -153,7 +184,7 @@ def _results(kind: str, settings: Any, outputs: list[Any], x: Any, *others: Any)
         case "DEQUANTIZE" if not varies(x):  # Weights stored as float16.
             return [x]
         case "CAST":
-            return [tensors.cast(x, _TYPES[outputs[0].Type()].lower())]
+            return [tensors.cast(x, _type_name(outputs[0]))]
         case "SHAPE":
             return [np.array(x.shape)]
     return _moved(kind, settings, [_each(tensor, "Shape") for tensor in outputs], x, *others)

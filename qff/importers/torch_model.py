@@ -15,11 +15,14 @@ from onnx.reference import ReferenceEvaluator
 from qff.errors import QffError
 from qff.importers import onnx_model
 from qff.importers.graph import Head
+from qff.importers.input_order import RowSource
 from qff.importers.options import ImportOptions, listed
 from qff.importers.refusals import first_line, named_kind, reader, unsupported
 
+_MAX_WIDTH_TRIED = 1024
 
-def from_live(module: Any, options: ImportOptions) -> list[Head]:
+
+def from_live(module: Any, options: ImportOptions, rows: RowSource | None) -> list[Head]:
     module = getattr(module, "_orig_mod", module)  # What torch.compile wrapped.
     if not isinstance(module, torch.nn.Module):
         raise QffError(f"a PyTorch model is a torch.nn.Module, not a {type(module).__name__}")
@@ -28,7 +31,7 @@ def from_live(module: Any, options: ImportOptions) -> list[Head]:
             raise unsupported(f"quantized {type(part).__name__}")
     with _evaluating(module), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = _exported(module, _example(module, options))
+        model = _exported(module, _example(module, options, rows))
     return onnx_model.heads(model, options)
 
 
@@ -48,7 +51,7 @@ def _evaluating(module: Any) -> Iterator[None]:
             part.training = training
 
 
-def _example(module: Any, options: ImportOptions) -> Any:
+def _example(module: Any, options: ImportOptions, rows: RowSource | None) -> Any:
     """One row that the module accepts. A module does not state its input's size, so its tensors' sizes are tried."""
     tensors = [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
     if not tensors:
@@ -57,23 +60,35 @@ def _example(module: Any, options: ImportOptions) -> Any:
     # The first layer's size is the likeliest. 1 comes last, since it broadcasts to any other.
     sizes = sorted({size for tensor in tensors for size in tensor.shape}, key=lambda n: (n == 1, n != first, n))
     names = listed(options.input_names)
-    widths = [len(names)] if names else sizes
     errors = []
-    for width in widths:
-        example = tensors[0].new_zeros(1, width)
+
+    def runs(width: int) -> bool:
         try:
-            module(example)
+            module(tensors[0].new_zeros(1, width))
         except Exception as error:  # The user's own code may raise anything.
             errors.append(first_line(error))
-        else:
-            return example
+            return False
+        return True
+
+    width = next(filter(runs, [len(names)] if names else sizes), None)
+    if rows and not names and (width is None or runs(width + 1)):  # A module that slices its input takes many sizes.
+        widths = filter(runs, range(1, _MAX_WIDTH_TRIED + 1))
+        width = next((count for count in widths if _has_columns(rows, count)), width)
+    if width:
+        return tensors[0].new_zeros(1, width)
     for part in module.modules():
-        if refusal := named_kind(type(part).__name__):
+        if type(part).__module__.startswith("torch.") and (refusal := named_kind(type(part).__name__)):
             raise refusal
     raise QffError(
         f"the module does not run on one batch of rows ({''.join(errors[:1])}). Give input_names, so that qff knows "
         "a row's size, or export the module to ONNX"
     )
+
+
+def _has_columns(rows: RowSource, count: int) -> bool:
+    with suppress(QffError):
+        return np.shape(rows(None, count))[1:] == (count,)
+    return False
 
 
 def _traced(module: Any, example: Any) -> onnx.ModelProto | None:

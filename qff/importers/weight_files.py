@@ -19,6 +19,12 @@ from qff.importers.graph import Head
 from qff.importers.options import ImportOptions
 from qff.importers.refusals import first_line, reader, unsupported
 
+_BOOKKEEPING = re.compile(
+    r"((best|last|final|train|training|val|valid|validation|test|eval|avg|mean|global|current|start)_)*"
+    r"(loss(es)?|epochs?|steps?|iter(ation)?s?|accuracy|accuracies|history)(_history)?"
+    r"|((best|train|val|test)_)+accs?|acc|(\w+_)?rng(_states?)?|(lr_)?schedulers?(_state(_dict)?)?|callbacks|loops"
+)
+
 
 def read(path: Path, options: ImportOptions) -> list[Head]:
     match path.suffix.lower():
@@ -87,15 +93,20 @@ def _torch_file(path: Path) -> Any:
 
 
 def _tensors(value: Any, name: str, visits: Iterator[int]) -> Iterator[tuple[str, Any]]:
-    """A checkpoint's tensors by dotted name, without its optimizer's state and its record of the training."""
+    """A checkpoint's arrays by dotted name, without its optimizer's state and its record of the training."""
     limits.check_limit(next(visits), 2**20, "entries in the checkpoint")
     if isinstance(value, Mapping):
         if "param_groups" in value:
             return
+        # In a state dict itself, every entry is a parameter or a buffer of the model, whatever its name.
+        is_checkpoint = not name and not any(map(_is_of_a_layer, value.items()))
         for key, inner in value.items():
-            if name or not _is_bookkeeping(str(key), inner):
+            if not (is_checkpoint and _is_bookkeeping(str(key), inner)):
                 yield from _tensors(inner, f"{name}.{key}" if name else str(key), visits)
     elif isinstance(value, list | tuple):
+        if value and all(isinstance(inner, float) for inner in value):
+            yield name, np.array(value)
+            return
         for number, inner in enumerate(value):
             yield from _tensors(inner, f"{name}.{number}" if name else str(number), visits)
     elif isinstance(value, np.ndarray):
@@ -106,9 +117,14 @@ def _tensors(value: Any, name: str, visits: Iterator[int]) -> Iterator[tuple[str
         limits.check_limit(value.numel(), limits.MAX_WEIGHTS, f"values in {name!r}")
         is_bfloat = str(value.dtype) == "torch.bfloat16"
         yield name, (value.float() if is_bfloat else value).detach().cpu().numpy()
+    elif "_extra_state" in name or hasattr(value, "state_dict") or hasattr(value, "transform"):
+        yield name, np.array(None)  # A module's own state, or a live module or scaler: it is to be accounted for.
+
+
+def _is_of_a_layer(entry: tuple[Any, Any]) -> bool:
+    return len(getattr(entry[1], "shape", ())) > 1 and not _BOOKKEEPING.fullmatch(str(entry[0]))
 
 
 def _is_bookkeeping(key: str, value: Any) -> bool:
-    if "." in key or (isinstance(value, Mapping) and any(str(name).endswith("weight") for name in value)):
-        return False
-    return bool(re.search(r"loss|epoch|step|rng|callback|schedul|history|accuracy|(^|_)acc$|^loops$", key))
+    holds_layers = isinstance(value, Mapping) and any(str(name).endswith("weight") for name in value)
+    return not holds_layers and bool(_BOOKKEEPING.fullmatch(key))

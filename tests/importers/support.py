@@ -32,3 +32,15 @@ def assert_answers(network, rows, expected, tolerance=2e-5):
 
 def activations(network):
     return [layer.activation.name for layer in network.layers]
+
+
+def assert_labels(network, rows, expected):
+    """As the board chooses: a threshold must be passed, in float32."""
+    scores, decision = network.predict(rows).astype(np.float32), network.decision
+    if decision.rule == "threshold":
+        chosen = (scores[:, 0] > np.float32(decision.threshold)).astype(int)
+    else:
+        chosen = scores.argmax(axis=1) if decision.rule == "highest" else scores.argmin(axis=1)
+    names = [str(int(label) if isinstance(label, bool | float) else label) for label in np.ravel(expected).tolist()]
+    assert len(set(names)) > 1, "one class would show nothing"
+    assert [decision.classes[index].removeprefix("y") for index in chosen] == names

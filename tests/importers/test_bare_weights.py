@@ -184,3 +184,64 @@ def test_a_missing_reader_gives_its_command(tmp_path, monkeypatch):
     path = saved(small().state_dict(), tmp_path, ".safetensors")
     monkeypatch.setitem(sys.modules, "safetensors", None)
     assert "python -m pip install safetensors" in refusal(path)
+
+
+@pytest.mark.parametrize("output", [None, "net"])
+@pytest.mark.parametrize("name", ["mean_acc", "max_step", "step_size", "step", "loss_scale", "obs_log_std", "count"])
+def test_no_buffer_is_passed_over_for_its_name(tmp_path, name, output):
+    state = named(net=small()).state_dict() | {name: torch.ones(4)}
+    assert repr(name) in refusal(saved(state, tmp_path), activations="tanh,linear", output=output)
+
+
+@pytest.mark.parametrize("extra", [{"mean_acc": torch.ones(4)}, {"max_step": torch.tensor(2.0)}, {"mean": [0.5] * 4}])
+def test_nor_is_an_array_beside_the_model_in_a_checkpoint(tmp_path, extra):
+    path = saved({"model": small().state_dict(), "val_loss": torch.ones(3)} | extra, tmp_path)
+    assert f"holds {next(iter(extra))!r}, which" in refusal(path, activations="tanh,linear", output="model")
+
+
+def test_an_array_is_accounted_for_by_an_option_or_left_out_by_name(tmp_path):
+    module, mean, variance = named(net=small()), torch.arange(1.0, 5), torch.arange(2.0, 6)
+    path = saved(module.state_dict() | {"rms.mean": mean, "rms.var": variance, "rms.count": torch.ones(1)}, tmp_path)
+    assert "'rms.var'" in refusal(path, activations="tanh,linear", input_mean=mean)
+    network = load(path, activations="tanh,linear", input_mean=mean, input_std=variance.sqrt())
+    assert_answers(network, sample(), answer(module, ((torch.from_numpy(sample()) - mean) / variance.sqrt()).numpy()))
+    assert_answers(load(path, activations="tanh,linear", output="-rms"), sample(), answer(module, sample()))
+
+
+@pytest.mark.parametrize(
+    "part, words",
+    [
+        (nn.GRU(6, 6), "recurrence"),
+        (nn.LayerNorm(6), "layer normalisation"),
+        (nn.BatchNorm1d(6), "batch normalisation"),
+    ],
+)
+def test_naming_layers_does_not_drop_what_lies_between_them(tmp_path, part, words):
+    module = named(body=nn.Linear(4, 6), core=part, actor=nn.Linear(6, 2), critic=nn.Linear(6, 1))
+    assert words in refusal(saved(module.state_dict(), tmp_path), activations="relu,linear", output="body,actor")
+
+
+def test_a_layer_skipped_in_a_sequential_is_refused(tmp_path):
+    state = nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 6), nn.Linear(6, 2)).state_dict()
+    assert "leaves out the layer '1'" in refusal(saved(state, tmp_path), activations="relu,linear", output="0,2")
+
+
+def test_a_batch_normalisation_goes_where_it_is_listed(tmp_path):
+    module = named(norm=nn.BatchNorm1d(4), body=nn.Linear(4, 4), squash=nn.Tanh(), actor=nn.Linear(4, 2))
+    critic = named(critic=nn.Sequential(nn.Linear(4, 3), nn.LayerNorm(3)))
+    path = saved(module.state_dict() | critic.state_dict(), tmp_path)
+    network = load(path, activations="tanh,linear", output="norm,body,actor")
+    assert_answers(network, sample(), answer(module, sample()))
+
+
+@pytest.mark.parametrize(
+    "output", [None, "0,2", "0.parametrizations.original,2", "0.parametrizations.original1,2", "0.orig,2"]
+)
+@pytest.mark.parametrize(
+    "change", [nn.utils.parametrizations.weight_norm, nn.utils.parametrizations.orthogonal, nn.utils.spectral_norm]
+)
+def test_weights_that_code_computes_are_refused(tmp_path, change, output):
+    module = small()
+    change(module[0])
+    message = refusal(saved(module.state_dict(), tmp_path), activations="tanh,linear", output=output)
+    assert "what they are computed from" in message or "no layer is named" in message

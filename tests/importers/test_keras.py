@@ -5,11 +5,13 @@ import json
 import os
 import subprocess
 import sys
+from collections import OrderedDict
 
 import h5py
 import numpy as np
 import pytest
 
+import qff
 from tests.importers.support import activations, assert_answers, load, refusal, sample
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -196,3 +198,75 @@ def test_reading_a_file_imports_no_framework(tmp_path):
     code = "import json, sys, qff.importers as i; i.load_network(sys.argv[1]); print(json.dumps(list(sys.modules)))"
     modules = json.loads(subprocess.check_output([sys.executable, "-c", code, path]))
     assert not {"keras", "tensorflow", "torch"}.intersection(modules)
+
+
+def gelu(x):
+    return 2 * x
+
+
+def with_ordered_outputs(x):
+    inner = keras.Input((4,))
+    return keras.Model(inner, OrderedDict(z=layers.Dense(2)(inner), a=layers.Dense(2)(inner)))(x)["z"]
+
+
+@pytest.mark.parametrize(
+    "function, words",
+    [
+        (lambda x: layers.Softmax()(x, mask=np.array([[True, False, True, True]])), "argument 'mask'"),
+        (lambda x: layers.Dropout(0.5)(x, training=True), "as in training"),
+        (lambda x: stack(layers.BatchNormalization())(x, training=True), "as in training"),
+        (lambda x: layers.Rescaling(3, dtype="int32")(x), "computes in int32"),
+        (lambda x: keras.Model(inner := keras.Input((4,), dtype="int32"), layers.Dense(2)(inner))(x), "to int32"),
+        (lambda x: layers.Dense(2, gelu)(x), "'gelu' is Python code"),
+        (with_ordered_outputs, "OrderedDict"),
+        (lambda x: keras.ops.mean(keras.ops.square(layers.Dense(4, "relu")(x) - x), 1), "a reconstruction error"),
+    ],
+)
+def test_arguments_and_types_that_are_not_understood(function, words):
+    assert words in refusal(functional(function))
+
+
+def test_an_unknown_setting_is_refused(tmp_path):
+    path = saved(stack(layers.Dense(3)), "h5", tmp_path)
+    with h5py.File(path, "r+") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace('"units"', '"gain": 2, "units"')
+    assert "setting 'gain'" in refusal(path)
+
+
+def test_an_input_of_integers_may_be_rescaled_but_not_wrap_round():
+    x = keras.Input((4,), dtype="uint8")
+    model, rows = keras.Model(x, layers.Dense(2)(layers.Rescaling(0.1)(x))), np.abs(10 * sample()).astype(np.uint8)
+    assert_answers(load(model), rows, answer(model, rows))
+    assert "input of uint8" in refusal(keras.Model(x, layers.Dense(2)(x - 128)))
+
+
+def test_a_dict_of_inputs_has_no_one_order():
+    z, a = keras.Input((1,), name="input_z"), keras.Input((3,), name="input_a")
+    model = keras.Model({"input_z": z, "input_a": a}, layers.Dense(2)(layers.Concatenate()([z, a])))
+    expected = answer(model, {"input_a": sample()[:, :3], "input_z": sample()[:, 3:]})
+    assert_answers(load(model, input_names="input_a,input_z"), sample(), expected)
+    with pytest.raises(qff.QffError, match="does not keep the order"):
+        qff.quantize(model, sample())
+
+
+@pytest.mark.parametrize("output", [None, "layers.dense", "layers.dense,layers.dense_1"])
+@pytest.mark.parametrize(
+    "part, words",
+    [
+        (layers.BatchNormalization, "batch_normalization"),
+        (layers.PReLU, "p_re_lu"),
+        (lambda: layers.Rescaling(2), "rescaling"),
+    ],
+)
+def test_weights_alone_never_lose_a_layer(tmp_path, part, words, output):
+    stack(layers.Dense(5), part(), layers.ReLU(), layers.Dense(2)).save_weights(path := tmp_path / "model.weights.h5")
+    assert words in refusal(path, activations="relu,linear", output=output)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_call_of_a_nested_model_is_its_own_output(tmp_path, form):
+    inner = functional(layers.Dense(4, "tanh"))
+    model = functional(lambda x: [once := inner(x), inner(once)])
+    source = saved(model, form, tmp_path)
+    for call, expected in enumerate(model(sample())):
+        assert_answers(load(source, output=f"{inner.name}:{call}"), sample(), expected.detach().numpy())

@@ -169,3 +169,39 @@ def test_source_files_lists_the_files_that_hold_the_weights(tmp_path):
     path.write_bytes(b"<html>")
     for alone in (path, tmp_path / "gone.onnx", tmp_path / "model.json"):
         assert source_files(alone) == [alone]
+
+
+@pytest.mark.parametrize(
+    "last, words",
+    [
+        (node("Relu", ["z"], ["y"], ceiling=6.0), "attribute 'ceiling'"),
+        (node("Flatten", ["z"], ["y"], order=1), "attribute 'order'"),
+        (node("Gelu", ["z"], ["y"], approximate="sigmoid"), "approximate"),
+        (node("ArgMax", ["z"], ["y"], axis=1, select_last_index=1), "select_last_index"),
+        (node("Cast", ["z"], ["y"], to=onnx.TensorProto.INT4), "int4"),
+        (node("Cast", ["z"], ["y"], to=onnx.TensorProto.FLOAT8E5M2), "float8_e5m2"),
+        (node("CastLike", ["z", "small"], ["y"]), "int4"),
+        (node("Dropout", ["z", "", "yes"], ["y"]), "as in training"),
+    ],
+)
+def test_attributes_and_types_that_are_not_understood(tmp_path, last, words):
+    model = graph([dense("z"), last], opset=21, yes=True)
+    model.graph.initializer.append(helper.make_tensor("small", onnx.TensorProto.INT4, [1], [1]))
+    assert words in refusal(saved(model, tmp_path))
+
+
+def test_an_input_of_integers_may_be_moved_and_cast_but_not_divided(tmp_path):
+    def integers(first):
+        cast = node("Cast", ["i"], ["f"], to=onnx.TensorProto.FLOAT)
+        model = graph([first, cast, node("Gemm", ["f", "W", "b"], ["y"])], two=np.int64(2))
+        model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+        return saved(model, tmp_path)
+
+    assert "Div on an input of int64" in refusal(integers(node("Div", ["x", "two"], ["i"])))
+    rows = sample().round()
+    assert_answers(load(integers(node("Flatten", ["x"], ["i"]))), rows, rows @ WEIGHTS + BIAS)
+
+
+def test_external_weights_that_are_a_git_lfs_pointer(tmp_path):
+    (tmp_path / "data").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 48\n")
+    assert "'data' is a Git LFS pointer" in refusal(external(tmp_path, "data"))

@@ -6,12 +6,14 @@ import pandas as pd
 import pytest
 import skl2onnx
 import skops.io
+from scipy.stats import loguniform
 from sklearn import preprocessing as pre
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, RandomizedSearchCV
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
@@ -102,9 +104,43 @@ def test_column_names_are_kept(tmp_path, form):
     assert_answers(network, ROWS, model.predict(table))
 
 
-def test_a_search_gives_its_best_model():
-    model = GridSearchCV(regressor(), {"alpha": [0.1, 1]}, cv=2).fit(ROWS, TARGETS)
+def own_score(model, rows, targets):
+    return -np.abs(model.predict(rows) - targets).max()
+
+
+@pytest.mark.parametrize("form", ["live", "skops"])
+@pytest.mark.parametrize(
+    "search",
+    [
+        GridSearchCV(regressor(), {"alpha": [0.1, 1]}, cv=2),
+        GridSearchCV(regressor(), {"alpha": [0.1, 1]}, cv=KFold(2), scoring=["r2", "explained_variance"], refit="r2"),
+        RandomizedSearchCV(
+            regressor(), {"alpha": loguniform(0.1, 1)}, n_iter=2, cv=2, scoring=own_score, random_state=0
+        ),
+    ],
+)
+def test_a_search_gives_its_best_model(tmp_path, form, search):
+    search.fit(ROWS, TARGETS)
+    assert_answers(load(saved(search, form, tmp_path)), ROWS, search.predict(ROWS))
+
+
+@pytest.mark.parametrize("form", ["live", "skops", "onnx"])
+def test_a_random_forest_is_refused_as_trees(tmp_path, form):
+    model = RandomForestRegressor(2, random_state=0).fit(ROWS, TARGETS[:, 0])
+    assert "decision trees" in refusal(saved(model, form, tmp_path))
+
+
+def test_a_parameter_of_a_later_release_must_be_at_its_default():
+    class StandardScaler(pre.StandardScaler):
+        __module__ = pre.StandardScaler.__module__
+
+        def __init__(self, squash=False):
+            super().__init__()
+            self.squash = squash
+
+    model = make_pipeline(StandardScaler(), regressor()).fit(ROWS, TARGETS)
     assert_answers(load(model), ROWS, model.predict(ROWS))
+    assert "parameter 'squash'" in refusal(model.set_params(standardscaler__squash=True))
 
 
 class Doubled(MLPRegressor):
@@ -119,6 +155,12 @@ class Doubled(MLPRegressor):
         (make_pipeline(pre.Normalizer(), regressor()), "Normalizer"),
         (make_pipeline(SimpleImputer(), regressor()), "SimpleImputer"),
         (TransformedTargetRegressor(regressor(), func=np.arcsinh, inverse_func=np.sinh), "FunctionTransformer"),
+        (
+            TransformedTargetRegressor(
+                regressor(), transformer=pre.FunctionTransformer(None, np.sinh, check_inverse=False)
+            ),
+            "FunctionTransformer",
+        ),
         (DecisionTreeRegressor(), "DecisionTreeRegressor"),
         (Doubled(max_iter=2), "Doubled"),
     ],

@@ -2,10 +2,12 @@
 
 import flatbuffers
 import numpy as np
+import pandas as pd
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+import qff
 from tests.importers.support import activations, assert_answers, load, refusal, sample
 
 
@@ -120,3 +122,56 @@ def test_quantized_weights_are_refused(tmp_path):
     weights = b.constant(np.ones((4, 4)), "int8")
     b.graph.tensors[weights].quantization = schema.QuantizationParametersT(scale=[0.1], zeroPoint=[0])
     assert "already quantized" in refusal(b.save(b.run("FULLY_CONNECTED", [b.x, weights, -1]), tmp_path))
+
+
+def test_selu_with_its_factor_in_a_second_copy_of_the_layer(tmp_path):
+    """As TensorFlow 2.15 converts it."""
+    b, scale = Builder(), np.float32(1.050701)
+    weights, bias = sample(4, 4), sample(4, 5)[-1]
+    z, scaled = (b.run("FULLY_CONNECTED", [b.x, b.constant(k * weights), b.constant(k * bias)]) for k in (1, scale))
+    positive = b.run("GREATER", [z, b.constant(0)])
+    b.graph.tensors[positive].type = schema.TensorType.BOOL
+    below = b.run("MUL", [b.run("SUB", [b.run("EXP", [z]), b.constant(1)], options="Sub"), b.constant(1.7580993)])
+    network = checked(b.save(b.dense(b.run("SELECT_V2", [positive, scaled, below])), tmp_path))
+    assert activations(network) == ["elu", "linear"]
+
+
+def test_options_and_types_that_are_not_understood(tmp_path):
+    b = Builder()
+    y = b.run("FULLY_CONNECTED", [b.x, b.constant(np.eye(4)), -1], options="FullyConnected", weightsFormat=1)
+    assert "option 'WeightsFormat'" in refusal(b.save(y, tmp_path))
+    assert "fused activation 'TANH'" in refusal(b.save(b.dense(b.x, fused="TANH"), tmp_path))
+    b.graph.tensors[b.x].type = schema.TensorType.INT32
+    assert "input of int32" in refusal(b.save(b.run("DIV", [b.x, b.constant(2, "int32")]), tmp_path))
+
+
+def two_inputs(folder, names):
+    """It gives the first input, and then twice the second."""
+    b = Builder((1, 2))
+    b.graph.inputs.append(second := b.tensor((1, 2)))
+    b.graph.tensors[b.x].name, b.graph.tensors[second].name = names
+    doubled = b.run("MUL", [second, b.constant(2)], (1, 2))
+    return b.save(b.run("CONCATENATION", [b.x, doubled], options="Concatenation", axis=1), folder)
+
+
+@pytest.mark.parametrize("gyro, accel", [("gyro_input", "accel_input"), ("input_2", "input_1"), ("gyro", "accel")])
+def test_the_order_of_inputs_comes_from_their_names_or_from_the_user(tmp_path, gyro, accel):
+    path, rows = two_inputs(tmp_path, (gyro, accel)), sample()
+    expected, own = rows * [1, 1, 2, 2], [f"{name}_{i}" for name in (gyro, accel) for i in (0, 1)]
+    mine = ["gx", "gy", "ax", "ay"]
+    for calibration, options in [
+        (rows, {}),
+        (pd.DataFrame(rows, columns=mine), {}),
+        (pd.DataFrame(rows, columns=mine), {"columns": mine}),
+        (pd.DataFrame(rows, columns=mine), {"input_names": mine}),
+        (pd.DataFrame(rows, columns=["x0", "x1", "x2", "x3"]), {}),
+    ]:
+        with pytest.raises(qff.QffError, match=f"does not keep the order of its inputs \\('{accel}' of 2, '{gyro}'"):
+            qff.quantize(path, calibration, **options)
+    table = pd.DataFrame(rows, columns=own)
+    np.testing.assert_allclose(qff.quantize(path, table, bits=16, proof_effort=0).predict(table), expected, atol=0.02)
+    renamed = [f"{new}={old}" for new, old in zip(mine, own, strict=True)]
+    for typed, names in [([gyro, accel], own), (own, own), (renamed, mine)]:
+        network = load(path, input_names=typed, input_mean=[1, 2, 3, 4])
+        assert list(network.input_names) == names
+        assert_answers(network, rows + np.array([1, 2, 3, 4]), expected)

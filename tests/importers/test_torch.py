@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import qff
 from qff.network import Decision
 from tests.importers.support import activations, assert_answers, load, refusal, sample
 
@@ -107,6 +108,8 @@ def test_every_activation_from_each_exporter(tmp_path, dynamo, opset):
         (lambda z: torch.where(z > 0, z, 0.5 * (torch.exp(z) - 1)), "elu"),
         (lambda z: torch.maximum(z, 0.1 * z), "leaky_relu"),
         (lambda z: z.abs(), "leaky_relu"),
+        (lambda z: z * (z > 0), "relu"),
+        (lambda z: torch.where(z > 20, z, torch.log1p(z.clamp(max=20).exp())), "softplus"),
         (lambda z: functional.relu6(z + 3) / 6, "relu6"),
         (lambda z: z.clamp(max=1.5), "relu"),
         (lambda z: z.clamp(-torch.arange(1.0, 7), torch.arange(6.0)), "hard_tanh"),
@@ -132,6 +135,16 @@ def test_activations_spelled_out_by_hand(formula, expected):
         lambda z: torch.where(z > 1e6, 0 * z, z.relu()),
         lambda z: torch.where(z > 0.5, z, 0 * z),
         lambda z: z.int().float(),
+        lambda z: torch.where(z == -999, 0.0, z),
+        lambda z: z * (z != -999),
+        lambda z: torch.where((z > -999.5) & (z < -998.5), 0.0, z),
+        lambda z: torch.where((z >= 77.7) & (z <= 77.7), 0.0, z.tanh()),
+        lambda z: torch.where((z * z - 999).abs() < 0.01, 0.0, z),
+        lambda z: z * (z + 999).abs().clamp(max=1),
+        lambda z: z * (z + 999).sign().abs(),
+        lambda z: z * (100 * (z + 999)).tanh() ** 2,
+        lambda z: torch.where(z.abs() < 1e-6, 0.0, z),
+        lambda z: torch.where(z + torch.arange(6.0) == 50, 0.0, z),
     ],
 )
 def test_near_misses_are_not_taken_for_an_activation(formula):
@@ -224,6 +237,8 @@ def test_a_branch_on_the_data_is_refused():
         (Custom(lambda m, x: m.last((h := m.first(x).relu()) + m.middle(h).relu())), "skip connection"),
         (Custom(lambda m, x: torch.cat([x, m.first(x).relu()], 1)), "skip connection"),
         (Custom(lambda m, x: m.last(m.first(x)) + torch.randn_like(x[:, :2])), "random sampling"),
+        (Custom(lambda m, x: m.last(functional.dropout(m.first(x), training=True))), "as in training"),
+        (Custom(lambda m, x: ((m.last(m.first(x).relu()) - x[:, :2]) ** 2).mean(1)), "a reconstruction error"),
     ],
 )
 def test_refusals_name_the_cause(module, words):
@@ -285,3 +300,12 @@ def test_the_mean_of_a_distribution_does_not_need_its_spread():
 def test_probabilities_by_way_of_their_logarithms(probabilities):
     module = randomised(Custom(lambda m, x: probabilities(m.last(m.first(x).tanh()))))
     assert_answers(load(module), sample(), answer(module, sample()))
+
+
+@pytest.mark.parametrize("features", [lambda x: x[:, :3] - x[:, 3:], lambda x: x[:, -3:]])
+def test_the_calibration_rows_give_the_size_of_the_input(features):
+    module = Custom(lambda m, x: m.last(m.first(features(x)).tanh()))
+    module.first, module.middle, module.last = nn.Linear(3, 5), None, nn.Linear(5, 2)
+    rows = sample(6)
+    model = qff.quantize(randomised(module), rows, bits=16, proof_effort=0)
+    np.testing.assert_allclose(model.predict(rows), answer(module, rows), atol=0.02)

@@ -1,0 +1,63 @@
+"""Writes models with Keras 2 and with the TFLite converter, and beside each the framework's own answers.
+
+It runs as a process of its own, since Keras 3 keeps one back end, and the other tests have chosen PyTorch.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.importers.random_keras import random_model, randomise, split_rows
+
+ROWS = np.random.default_rng(0).normal(0, 2, (64, 6)).astype(np.float32)
+
+
+def write(tf, model, stem, suffixes):
+    rows, parts = split_rows(model, ROWS)
+    answers = [np.asarray(value) for value in tf.nest.flatten(model(parts, training=False))]
+    names = [tensor.name for tensor in model.inputs]
+    np.savez(f"{stem}.npz", rows=rows, answers=np.hstack(answers), inputs=names)
+    for suffix in suffixes:
+        if suffix == "tflite":
+            Path(f"{stem}.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+        else:
+            model.save(f"{stem}.{suffix}")
+
+
+def special_models(tf, keras):
+    def between(function, **settings):
+        x = keras.Input((4,), **settings)
+        return keras.Model(x, keras.layers.Dense(2)(function(keras.layers.Dense(3)(x))))
+
+    x = keras.Input((4,))
+    trunk = keras.layers.Dense(5, "relu")(x)
+    heads = [keras.layers.Dense(size, name=name)(trunk) for name, size in [("steer", 1), ("speed", 2)]]
+    return {
+        "silu_beta": between(lambda z: tf.nn.silu(z, beta=2.0)),
+        "functions": between(lambda z: tf.concat([3 - (h := tf.nn.gelu(tf.clip_by_value(z, -1, 2), True)), h / 2], 1)),
+        "two_heads": keras.Model(x, heads),
+        "mask": between(lambda z: keras.layers.Softmax()(z, mask=np.array([[True, False, True]]))),
+        "integers": between(keras.layers.Activation("relu", dtype="int32")),
+    }
+
+
+def main(folder, keras_2_count, tflite_count):
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    import keras
+    import tensorflow as tf
+    import tf_keras
+
+    for seed in range(keras_2_count):
+        suffixes = ["h5", "keras", "tflite"] if seed < tflite_count else ["h5", "keras"]
+        write(tf, random_model(tf_keras, seed), folder / f"random_2_{seed}", suffixes)
+    for seed in range(100, 100 + tflite_count):
+        write(tf, random_model(keras, seed), folder / f"random_3_{seed}", ["tflite"])
+    for name, model in special_models(tf, tf_keras).items():
+        randomise(model, np.random.default_rng(0))
+        write(tf, model, folder / name, ["tflite"] if name == "two_heads" else ["h5"])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
