@@ -13,6 +13,7 @@ from qff.errors import QffError
 from qff.format.reader import decode
 from qff.program import Answers
 from qff.rows import read_rows
+from qff.typed_ranges import shortest_decimals
 
 MAX_FILE_BYTES = 256 << 20
 
@@ -27,15 +28,14 @@ class Model:
         self.input_names, self.output_names = contents.input_names, contents.output_names
         self.decision = contents.decision
         self.measured_error = contents.measured_error
-        self.proof = contents.proof
+        self.proof, self.verdict, self.version = contents.proof, contents.verdict, contents.version
 
     @property
     def input_ranges(self) -> Floats:
         """The low and high end of each input, in physical units."""
-        inputs, counts = self.program.inputs, self.program.input_counts
-        ends = np.stack([inputs.low, inputs.high])
-        # float32 by its shortest decimal, so that a range typed as 0.1 reads back as 0.1.
-        return np.sort(counts.physical(ends) if counts else ends.astype(np.float32).astype(str).astype(float), 0).T
+        if self.version == 1 and not self.program.inputs.counts:  # Its limits are the typed ends themselves.
+            return shortest_decimals(np.stack([self.program.inputs.low, self.program.inputs.high])).T
+        return self.program.physical_ranges()
 
     def run(self, rows: Any, columns: Sequence[str | int] | None = None) -> Answers:
         """The board's outputs and status for one row, a batch, or a CSV or .npy file. Counts go in as counts."""

@@ -8,6 +8,7 @@ from qff.program import Program
 from qff.stages import PROBABILITY_BITS, Curve, Dense, Rescale, Softmax
 
 SMALL_INT = 1 << 30
+WORD = 1 << 31
 EXACT_IN_FLOAT32 = 1 << 24
 LOGIT_LIMIT = 1 << 29
 
@@ -48,8 +49,9 @@ def check_overflow(program: Program) -> None:
 
 def _summed(dense: Dense, codes: tuple[int, int], where: str) -> Bounds:
     if dense.bits == 16:
-        for row in dense.byte_rows():
-            _require(total_bounds(row, *codes), SMALL_INT, where)
+        high_bytes, low_bytes = dense.byte_rows()
+        _require(total_bounds(high_bytes, *codes), SMALL_INT, where)
+        _require(total_bounds(low_bytes, *codes), WORD, where)  # The Python kernel sums these in blocks.
     low, high = total_bounds(dense.weights, *codes)
     return _require((low >> (dense.bits - 8), high >> (dense.bits - 8)), SMALL_INT, where)
 

@@ -1,6 +1,5 @@
 """The main job: import, quantize, prove, encode."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,9 +12,9 @@ from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.importers import ImportOptions, load_network
 from qff.model import Model
-from qff.proof import prove, tighten
-from qff.quantizer import Bits, Quantizer
+from qff.quantizer import Quantizer
 from qff.rows import read_rows
+from qff.tuning import Bits, Goal, tune
 
 
 def quantize(
@@ -38,10 +37,7 @@ def quantize(
     ``calibration`` is a path, an array or a DataFrame. ``ranges`` is one ``(low, high)``, a list of them, or a dict by
     name; the counts take ``(gain, offset)`` likewise. ``import_options`` are the fields of ``ImportOptions``.
     """
-    if not 0 <= proof_effort < math.inf:
-        raise QffError(f"--proof-effort must be 0 or more, not {proof_effort}")
-    if max_proven_error is not None and not (max_proven_error > 0 and proof_effort):
-        raise QffError("--max-proven-error and --proof-effort must both be above 0")
+    goal = Goal(bits, max_error, max_proven_error, proof_effort)
     if columns and calibration is None:
         raise QffError("--columns picks from the calibration rows, and there are none")
 
@@ -66,12 +62,6 @@ def quantize(
             per_value.counts("--input-counts", input_counts, input_names),
             per_value.counts("--output-counts", output_counts, output_names),
         )
-        fit, proof = quantizer.fit(bits, max_error), None
-        if max_proven_error is not None:
-            fit, proof = tighten(
-                quantizer, network, fit, max_proven_error, proof_effort, rows, progress, bits == "auto"
-            )
-        elif proof_effort:
-            proof = prove(network, fit.program, proof_effort, rows, progress)
-    measured = tuple(fit.measured_error.tolist())
-    return Model(encode(Contents(fit.program, input_names, output_names, network.decision, measured, proof)))
+        program, measured, proof, verdict = tune(quantizer, goal, progress or (lambda _: None))
+    ends = (input_names, output_names, network.decision)
+    return Model(encode(Contents(program, *ends, tuple(measured.tolist()), proof, verdict)))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from qff.arrays import Floats, Ints
 from qff.stages import Curve, Dense, Finish, Inputs, Outputs, Softmax
+from qff.typed_ranges import as_typed, shortest_decimals
 from qff.units import Counts
 from uqff.layout import NOT_FINITE
 
@@ -58,6 +59,11 @@ class Program:
     outputs: Outputs
     input_counts: Counts | None = None
     output_counts: Counts | None = None
+
+    def physical_ranges(self) -> Floats:
+        """The low and high end of each input, as the user gave them."""
+        ends, counts = np.stack([self.inputs.low, self.inputs.high]), self.input_counts
+        return np.sort(counts.physical(ends), axis=0).T if counts else shortest_decimals(as_typed(ends)).T
 
     def trace(self, rows: NDArray[Any]) -> Iterator[LayerIntegers]:
         """Each layer's integers for a batch of rows, given as the board takes them: floats, or counts."""

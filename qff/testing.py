@@ -13,7 +13,7 @@ from qff.errors import QffError
 from qff.importers import ImportOptions, load_network
 from qff.model import Model, load
 from qff.network import Network
-from qff.proof.prover import budget
+from qff.proof.prover import allowed_work
 from qff.proof.search import Search
 from qff.rows import read_rows
 
@@ -52,7 +52,7 @@ def assert_drift(
         sample = search.uniform(1000) if given is None else search.from_physical(given)
         search.errors(sample)
         flagged = search.flagged / len(sample)
-        search.explore(budget(network, effort) / 4, sample)
+        search.explore(allowed_work(network, effort) / 4, sample)
 
     for name, found, row, bound, limit in zip(
         model.output_names, search.found, search.physical(search.worst_rows), proven, allowed, strict=True

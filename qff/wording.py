@@ -1,5 +1,6 @@
 """How a summary is put into words, for the terminal and for the report."""
 
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
@@ -7,10 +8,18 @@ from qff import cost
 
 Table = list[list[str]]  # The first row is the header.
 
+_INPUTS_IN_A_LINE = 24
+
 
 def at_most(bound: float) -> str:
     """Rounded up, so that what is printed is proven too."""
     return f"{float(Context(prec=3, rounding=ROUND_CEILING).create_decimal(bound)):.3g}"
+
+
+def at_inputs(names: Sequence[str], values: Iterable[float]) -> str:
+    pairs = [f"{name}={value:.12g}" for name, value in zip(names, values, strict=True)]
+    rest = len(pairs) - _INPUTS_IN_A_LINE
+    return ", ".join(pairs[:_INPUTS_IN_A_LINE]) + (f" and {rest} more inputs" if rest > 0 else "")
 
 
 def _sampled(error: float | None) -> str:
@@ -42,10 +51,15 @@ def inputs_table(summary: dict[str, Any]) -> Table:
 
 def outputs_table(summary: dict[str, Any]) -> Table:
     rows = [
-        [item["name"], _sampled(item["measured_error"]), _sampled(item["largest_error_found"]), _proven(item)]
+        [
+            item["name"],
+            *(_sampled(item[key]) for key in ("budget", "measured_error", "largest_error_found")),
+            _proven(item),
+        ]
         for item in summary["outputs"]
     ]
-    return _with_counts([["output", "measured error", "largest found", "proven error"], *rows], summary["outputs"])
+    header = ["output", "budget", "measured error", "largest found", "proven error"]
+    return _with_counts([header, *rows], summary["outputs"])
 
 
 def layers_table(summary: dict[str, Any]) -> Table:
@@ -64,6 +78,59 @@ def speed_table(summary: dict[str, Any]) -> Table:
     return [["estimate for", "back end", "cycles", "one run", "with inputs and outputs", "loop rate at most"], *rows]
 
 
+def verdict_lines(summary: dict[str, Any]) -> list[str]:
+    """The verdict in one line, what qualifies it, and then the user's choices."""
+    verdict, others = summary["verdict"], {other["bits"]: other for other in summary["other_widths"]}
+    if not verdict:
+        return ["Verdict: none, as this file holds no budget. Quantize the model again to get one."]
+    lines = [f"Verdict: {_verdict(summary)}."]
+    if verdict["made_up_rows"]:
+        lines.append(
+            "The rows were made up: without enough calibration rows, the budget and the measured error come from rows "
+            "drawn across the ranges. Real rows may have a smaller spread and a larger error; give --calibration."
+        )
+    elif verdict["answers_kicks"]:
+        lines.append("Headroom: one input at four times its seen distance is flagged, but was still answered well.")
+    else:
+        lines.append("No precision was left for headroom: do not use an answer that is flagged.")
+    lines.append(f"Next: {_next_step(summary, others.get(16))}.")
+    if 8 in others:
+        lines.append(f"--bits 8 would save {_difference(summary, others[8])}, for a larger error.")
+    return lines
+
+
+def _verdict(summary: dict[str, Any]) -> str:
+    verdict = summary["verdict"]
+    share = verdict["share_of_budget_found"]
+    if verdict["state"] == "proven":
+        return "proven within the budget, for every answer with status 0"
+    if not (over := verdict["over_at"]):
+        return f"not proven within the budget, but nothing worse was found: the largest error is {share:.0%} of it"
+    name = f"the probability of {over['output']}" if over["in_probability"] else over["output"]
+    where = at_inputs([item["name"] for item in summary["inputs"]], over["inputs"])
+    return f"over the budget, by up to {share:.3g} times: {name} is off by {over['error']:.3g} at {where}"
+
+
+def _next_step(summary: dict[str, Any], at_16: dict[str, Any] | None) -> str:
+    state, outputs = summary["verdict"]["state"], summary["outputs"]
+    if state == "proven":
+        return "run qff deploy, then qff verify, which cost no more than a board and a cable"
+    if all(output["proof_is_loose"] is None for output in outputs) and state != "over":
+        return "leave out --proof-effort 0, which costs some seconds on the host"
+    if at_16:
+        return f"--bits 16, which costs {_difference(summary, at_16)}"
+    narrower = "give --range for the inputs whose ranges are wider than you need; values outside are then flagged"
+    if state == "over" or any(output["proof_is_loose"] for output in outputs):
+        return narrower
+    return f"raise --proof-effort tenfold, which costs ten times the proof's time on the host, or {narrower}"
+
+
+def _difference(summary: dict[str, Any], other: dict[str, Any]) -> str:
+    ours, theirs = summary["speed"][0], other["speed"][0]
+    cycles, size = abs(theirs["cycles"] - ours["cycles"]), abs(other["flash_bytes"] - summary["flash_bytes"])
+    return f"{cycles:,} cycles ({cycles / ours['cycles']:.0%}) on the {ours['board']} and {size:,} bytes"
+
+
 def trust_notes(summary: dict[str, Any]) -> list[str]:
     notes = [
         "Measured error is the largest on rows that the fit did not use, and the largest found comes from a search of "
@@ -78,8 +145,8 @@ def trust_notes(summary: dict[str, Any]) -> list[str]:
         lead = "the score is further from the threshold than" if threshold else "the best score leads by more than"
         notes.append(f"Classes ({rule}): {', '.join(decision['classes'])}.")
         notes.append(
-            "No margin is proven for the choice of class."
-            if margin is None
+            "No useful margin is proven for the choice of class."
+            if margin is None or any(output["proof_is_loose"] for output in summary["outputs"])
             else f"Proven: the float network chooses the same class whenever {lead} {at_most(margin)}."
         )
     return notes
@@ -100,4 +167,7 @@ def _aligned(table: Table) -> str:
 
 def as_text(summary: dict[str, Any]) -> str:
     tables = [_aligned(table(summary)) for table in (inputs_table, layers_table, outputs_table)]
-    return "\n\n".join([*tables, "\n".join(trust_notes(summary)), _aligned(speed_table(summary)), size_note(summary)])
+    opening = "\n".join(verdict_lines(summary))
+    return "\n\n".join(
+        [opening, *tables, "\n".join(trust_notes(summary)), _aligned(speed_table(summary)), size_note(summary)]
+    )

@@ -9,7 +9,10 @@ from qff.overflow import OverflowRisk
 from qff.program import IntegerLayer, Program, Scale
 from qff.proof import Proof
 from qff.stages import Dense, Inputs, Outputs, Rescale
+from tests.device.conftest import EMULATED
 from tests.device.draws import draw_model
+from tools.rigs.emulated import EmulatedCore
+from tools.rigs.interpreters import run_script
 from uqff import load
 
 
@@ -48,8 +51,27 @@ def test_the_largest_sum_that_fits_is_exact_and_the_next_is_refused():
     for weights, options in [([-128] * 256, {}), ([127], {"multiplier": 300}), ([1], {"bias": 2**30 - 32767})]:
         with pytest.raises(OverflowRisk, match="layer 1"):
             one_neuron(weights, **options)
+    assert load(one_neuron([-128] * 511, bits=16)).predict([-32768] * 511) == [511 << 14]
     with pytest.raises(OverflowRisk):
-        one_neuron([-128] * 256, bits=16)  # The whole sum fits; that of the low bytes does not.
+        one_neuron([-128] * 512, bits=16)  # The whole sum fits; that of the low bytes passes 32 bits.
+
+
+def test_a_sum_of_low_bytes_that_needs_32_bits_is_exact_on_every_back_end(tmp_path):
+    data, row = one_neuron([-128] * 511, bits=16), [-32768] * 511
+    for core, backend in EMULATED:
+        assert EmulatedCore(core, backend).load(data).predict(row) == [511 << 14]
+    (tmp_path / "m.qff").write_bytes(data)
+    script = """
+import micropython, uqff
+net = uqff.load("m.qff", "python")
+for i in range(511):
+    net.input[i] = -32768
+micropython.heap_lock()
+net.run()
+micropython.heap_unlock()
+print(net.output[0])
+"""
+    assert int(run_script("wasm", tmp_path, script)) == 511 << 14
 
 
 def test_a_stored_bound_is_never_below_the_proven_one():

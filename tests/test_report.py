@@ -50,9 +50,15 @@ def test_another_float_model_is_noticed(tmp_path):
     assert "has 3 to 4 tanh" in page_for(
         tmp_path, model, altered(tmp_path, lambda m: m["layers"][0].update(activation="relu")), check=fails
     )
-    page = page_for(tmp_path, model, altered(tmp_path, lambda m: m["layers"][1].update(bias=[0, 3, 0])))
-    assert "exceeds the proven bound for nominal, degraded, critical" in page
+    page = page_for(tmp_path, model, altered(tmp_path, lambda m: m["layers"][1].update(bias=[0, 3, 0])), check=fails)
+    assert re.search("nominal .* exceeds the proven bound.* degraded .* critical", page)
     assert "<td>degraded</td><td>nominal</td>" in page
+
+
+@pytest.mark.parametrize("effort", [0, 1])
+def test_a_report_without_the_import_options_fails(tmp_path, effort):
+    page = page_for(tmp_path, qff.quantize(FAULT, input_mean=0.5, proof_effort=effort), FAULT, check=fails)
+    assert "with the same options" in page
 
 
 @pytest.mark.parametrize("options", [{}, {"input_counts": 0.01, "output_counts": 1e-5}])

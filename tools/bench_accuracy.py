@@ -13,8 +13,9 @@ from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
 from qff.program import Program
-from qff.quantizer import Bits, Quantizer
+from qff.quantizer import Quantizer
 from qff.stages import Curve
+from qff.tuning import Bits, Goal, tune
 from tools.cases import Case, read_cases
 
 PEERS = {"tflite_int8": "TFLite int8", "tflite_16x8": "TFLite 16x8", "onnxruntime_int16": "ORT int16"}
@@ -68,7 +69,7 @@ def across_the_ranges(network: Network, program: Program, calibration: Floats | 
 
 def measure(case: Case, bits: Bits) -> Result:
     start = time.process_time()
-    program = Quantizer(case.network, case.calibration).fit(bits).program
+    program = tune(Quantizer(case.network, case.calibration), Goal(bits)).program
     seconds = time.process_time() - start
     outputs, status = program.run(case.test)
     error = rmse(outputs - case.network.predict(case.test))

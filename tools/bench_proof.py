@@ -7,26 +7,27 @@ import click
 import numpy as np
 
 from qff.errors import QffError
-from qff.proof import prove
-from qff.quantizer import Bits, Quantizer
+from qff.quantizer import Quantizer
+from qff.tuning import Bits, Goal, tune
 from tools.cases import Case, read_cases
 
 WIDTHS: dict[str, Bits] = {"8": 8, "16": 16, "auto": "auto"}
-COLUMNS = ("case", "bits", "found", "proven", "ratio", "loose", "never clips", "CPU s")
+COLUMNS = ("case", "bits", "found", "proven", "ratio", "loose", "never clips", "within budget", "CPU s")
 
 
 def measure(case: Case, bits: Bits, effort: float) -> list[str]:
     """The figures of the output whose bound is furthest from the error found."""
-    program = Quantizer(case.network, case.calibration).fit(bits).program
     start = time.process_time()
-    proof = prove(case.network, program, effort, case.calibration)
+    _, _, proof, verdict = tune(Quantizer(case.network, case.calibration), Goal(bits, proof_effort=effort))
     seconds = time.process_time() - start
+    assert proof
     bounds = np.array([np.inf if bound is None else bound for bound in proof.bound])
     ratios = bounds / np.maximum(proof.found, 1e-300)
     worst = ratios.argmax()
     figures = (f"{figure[worst]:.3g}" for figure in (proof.found, bounds, ratios))
     loose = f"{sum(proof.loose)} of {len(bounds)}" if any(proof.loose) else "no"
-    return [*figures, loose, "proven" if proof.never_clips else "-", f"{seconds:.1f}"]
+    claims = ("proven" if claim else "-" for claim in (proof.never_clips, verdict.proven))
+    return [*figures, loose, *claims, f"{seconds:.1f}"]
 
 
 @click.command()

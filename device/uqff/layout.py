@@ -8,7 +8,7 @@ except ImportError:
     from .checksum import crc32  # type: ignore[assignment]
 
 MAGIC = b"\x89QFF"
-VERSION = 1  # The newest. Every one from 1 is read.
+VERSION = 2  # The newest. Every one from 1 is read.
 HEADER = "<4sIIIIHHIIII"
 HEADER_SIZE = 40
 CHECKED_FROM = 16

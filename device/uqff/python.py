@@ -62,24 +62,35 @@ def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) ->
     p = j = x0 = x1 = excess = s0 = s1 = s2 = s3 = 0  # The first 16 locals are the fastest.
     b0, b1, b2, b3, b4, b5, b6, b7 = file
     wide, count, columns, start = stage[0] == DENSE16, stage[4], stage[5], stage[9]
+    block = min(columns, 254) if wide else columns
     while True:
         p = start
         i = 0
         while i < count:
-            j = s0 = s1 = s2 = s3 = 0
-            while j < columns:
-                x0 = codes[j]
-                x1 = codes[j + 1]
-                excess = x0 + x1 << 7  # Even rows are stored plus 128, and the xor makes odd rows so too.
-                s0 += b0[p] * x0 + b2[p] * x1 - excess
-                s1 += (b1[p] ^ 128) * x0 + (b3[p] ^ 128) * x1 - excess
-                s2 += b4[p] * x0 + b6[p] * x1 - excess
-                s3 += (b5[p] ^ 128) * x0 + (b7[p] ^ 128) * x1 - excess
-                p += 8
-                j += 2
+            j = s0 = s1 = s2 = s3 = carry0 = carry2 = 0
+            end = block
+            while True:
+                while j < end:
+                    x0 = codes[j]
+                    x1 = codes[j + 1]
+                    excess = x0 + x1 << 7  # Even rows are stored plus 128, and the xor makes odd rows so too.
+                    s0 += b0[p] * x0 + b2[p] * x1 - excess
+                    s1 += (b1[p] ^ 128) * x0 + (b3[p] ^ 128) * x1 - excess
+                    s2 += b4[p] * x0 + b6[p] * x1 - excess
+                    s3 += (b5[p] ^ 128) * x0 + (b7[p] ^ 128) * x1 - excess
+                    p += 8
+                    j += 2
+                if j == columns:
+                    break
+                # A long sum of low bytes may need 32 bits, so its upper part is set aside.
+                carry0 += s0 >> 8
+                carry2 += s2 >> 8
+                s0 &= 255
+                s2 &= 255
+                end = end + block if end + block < columns else columns
             if wide:
-                s0 = s1 + (s0 >> 8)
-                s1 = s3 + (s2 >> 8)
+                s0 = s1 + (carry0 + (s0 >> 8))
+                s1 = s3 + (carry2 + (s2 >> 8))
             j = i + (2 if wide else 4)
             while i < j:
                 multiplier = (b2[p] | b3[p] << 8 ^ 0x8000) - 0x8000

@@ -25,7 +25,7 @@ def main() -> None:
 @options.columns
 @by_name("--range", "ranges", "[NAME=]LO:HI", (2,), "An input's range; without a name, that of all that have none.")
 @click.option("--bits", type=click.Choice(["auto", "8", "16"]), default="auto", help="Width of the weights.")
-@click.option("--max-error", type=float, metavar="E", help="Largest measured error. [default: 1% of the spread]")
+@click.option("--max-error", type=float, metavar="E", help="The budget of error. [default: 1% of the spread]")
 @click.option("--max-proven-error", type=float, metavar="E", help="Widen layers until this bound is proven.")
 @click.option(
     "--proof-effort", type=float, default=1.0, metavar="X", help="Work for the proof; 0 skips it. [default: 1]"
@@ -99,7 +99,7 @@ def report(model: Path, against: Path, rows: Path, target: Path, columns: list[s
     from qff.atomic import replacing
     from qff.importers import ImportOptions, load_network
     from qff.model import load
-    from qff.report.drift import measure_drift
+    from qff.report.drift import measure_drift, unexplained_errors
     from qff.report.page import render
     from qff.rows import read_rows
 
@@ -107,10 +107,13 @@ def report(model: Path, against: Path, rows: Path, target: Path, columns: list[s
     quantized = load(model)
     values = read_rows(rows, len(quantized.input_names), quantized.input_names, columns).values
     network = load_network(against, ImportOptions(**settings), lambda *_: values)
-    page = render(quantized, measure_drift(quantized, network, values), model.name, against.name)
+    drift = measure_drift(quantized, network, values)
+    page = render(quantized, drift, model.name, against.name)
     with replacing(target) as file:
         file.write(page.encode())
     click.echo(f"Wrote {target}.")
+    if unexplained := unexplained_errors(quantized, drift):
+        raise QffError(f"{unexplained[0]}; give the float model, and the import options, that were quantized")
 
 
 @main.command()

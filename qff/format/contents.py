@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from qff.network import Decision
 from qff.program import Program
 from qff.proof.result import Proof
+from qff.verdict import Verdict
+from uqff.layout import VERSION
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,3 +17,5 @@ class Contents:
     decision: Decision | None = None
     measured_error: tuple[float, ...] | None = None
     proof: Proof | None = None
+    verdict: Verdict | None = None
+    version: int = VERSION  # Of the file that was read.

@@ -1,10 +1,11 @@
-"""The last section of a file: what only the host reads, as deflated JSON."""
+"""The last section of a file: what only the host reads, as a deflated JSON object."""
 
 import json
 import zlib
 from collections.abc import Iterable
-from decimal import ROUND_DOWN, ROUND_HALF_EVEN, Context
-from typing import Any, NamedTuple
+from dataclasses import asdict
+from decimal import ROUND_DOWN, ROUND_HALF_EVEN, ROUND_UP, Context
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +13,19 @@ from qff.arrays import Floats
 from qff.format.contents import Contents
 from qff.program import IntegerLayer, Scale
 from qff.units import Counts
+from qff.verdict import Excess, Verdict
+
+Notes = dict[str, Any]
 
 _LARGEST = 1 << 26
-
-
-class Notes(NamedTuple):
-    """Stored as an array: keys would be a noticeable part of a small file."""
-
-    layers: Any
-    counts: Any
-    rule: Any
-    measured_error: Any
-    proof: Any
+# Deflate starts from this text, or the keys would be a noticeable part of a small file. It is part of the format.
+_PRIMER = (
+    b'"input_counts":{"gain":[,"offset":["output_counts":"sigmoid"tanh"linear"relu",{"layers":[{"activation":"softmax",'
+    b'"neurons":,"before":[[2.644147e-06],[0.0]],"after":[[1.192093e-07],[0.0]]}],"decision":{"rule":"highest",'
+    b'"threshold":0.5},"measured_error":[0.000],"proof":{"found":[0.00],"loose":[0],"never_clips":false,"margin":null},'
+    b'"verdict":{"budget":[0.01],"proven":false,"share_found":,"excess":{"output":,"in_probability":false,"error":0.0,'
+    b'"inputs":[]},"answers_kicks":false,"made_up_rows":false}}true,'
+)
 
 
 def _short(values: Iterable[float], digits: int, rounding: str = ROUND_HALF_EVEN) -> list[float]:
@@ -31,36 +33,98 @@ def _short(values: Iterable[float], digits: int, rounding: str = ROUND_HALF_EVEN
     return [float(context.create_decimal(float(value))) for value in values]
 
 
-def _shared(values: Floats) -> list[float]:
-    short = _short(values, 7)
+def _shared(values: Iterable[float], digits: int = 7) -> list[float]:
+    short = _short(values, digits)
     return short[:1] if len(set(short)) == 1 else short
 
 
-def _layer_notes(layer: IntegerLayer) -> list[Any]:
-    scales = [_shared(values) for scale in (layer.before, layer.after) for values in (scale.step, scale.zero)]
-    return [layer.activation_name, len(layer.dense.weights), *scales]
+def for_each(values: list[float], count: int) -> Floats:
+    """A list of one number stands for them all."""
+    return np.broadcast_to(np.array(values, np.float64), count)
+
+
+def _layer_notes(layer: IntegerLayer) -> Notes:
+    before, after = ([_shared(scale.step), _shared(scale.zero)] for scale in (layer.before, layer.after))
+    return {"activation": layer.activation_name, "neurons": len(layer.dense.weights), "before": before, "after": after}
+
+
+def _counts_notes(counts: Counts | None) -> Notes | None:
+    return {"gain": counts.gain.tolist(), "offset": counts.offset.tolist()} if counts else None
+
+
+def _verdict_notes(verdict: Verdict) -> Notes:
+    notes: Notes = asdict(verdict) | {"budget": _shared(verdict.budget, 3)}
+    notes["share_found"] = _short([verdict.share_found], 3, ROUND_UP if verdict.excess else ROUND_DOWN)[0]
+    if verdict.excess:
+        notes["excess"]["error"] = _short([verdict.excess.error], 3)[0]
+    return notes
 
 
 def pack_notes(contents: Contents) -> bytes:
     program, proof, decision = contents.program, contents.proof, contents.decision
-    notes = Notes(
-        [_layer_notes(layer) for layer in program.layers],
-        [c and [c.gain.tolist(), c.offset.tolist()] for c in (program.input_counts, program.output_counts)],
-        decision and [decision.rule, decision.threshold],
-        contents.measured_error and _short(contents.measured_error, 3),
-        proof
-        and [_short(proof.found, 3, ROUND_DOWN), list(map(int, proof.loose)), int(proof.never_clips), proof.margin],
+    notes = {
+        "input_counts": _counts_notes(program.input_counts),
+        "output_counts": _counts_notes(program.output_counts),
+        "layers": [_layer_notes(layer) for layer in program.layers],
+        "decision": decision and {"rule": decision.rule, "threshold": decision.threshold},
+        "measured_error": contents.measured_error and _short(contents.measured_error, 3),
+        "proof": proof
+        and {
+            "found": _short(proof.found, 3, ROUND_DOWN),
+            "loose": list(map(int, proof.loose)),
+            "never_clips": proof.never_clips,
+            "margin": proof.margin and _short([proof.margin], 3, ROUND_UP)[0],
+        },
+        "verdict": contents.verdict and _verdict_notes(contents.verdict),
+    }
+    text = json.dumps({key: note for key, note in notes.items() if note}, separators=(",", ":"))
+    deflate = zlib.compressobj(9, wbits=-15, zdict=_PRIMER)
+    return deflate.compress(text.encode()) + deflate.flush()
+
+
+def unpack_notes(section: memoryview, version: int) -> Notes:
+    notes = json.loads(zlib.decompressobj(wbits=-15, zdict=_PRIMER).decompress(section, _LARGEST))
+    return _from_version_1(*notes) if version == 1 else {**notes}
+
+
+def _from_version_1(layers: Any, counts: Any, rule: Any, measured_error: Any, proof: Any) -> Notes:
+    """Its notes were an array."""
+
+    def keyed(values: Any, *keys: str) -> Notes | None:
+        return dict(zip(keys, values, strict=True)) if values else None
+
+    return {
+        "input_counts": keyed(counts[0], "gain", "offset"),
+        "output_counts": keyed(counts[1], "gain", "offset"),
+        "layers": [
+            {"activation": name, "neurons": neurons, "before": scales[:2], "after": scales[2:]}
+            for name, neurons, *scales in layers
+        ],
+        "decision": keyed(rule, "rule", "threshold"),
+        "measured_error": measured_error,
+        "proof": keyed(proof, "found", "loose", "never_clips", "margin"),
+    }
+
+
+def unpack_scale(note: list[list[float]], neurons: int) -> Scale:
+    return Scale(*(for_each(values, neurons) for values in note))
+
+
+def unpack_counts(note: Notes | None, count: int) -> Counts | None:
+    return Counts(for_each(note["gain"], count), for_each(note["offset"], count)) if note else None
+
+
+def unpack_verdict(note: Notes | None, inputs: int, outputs: int) -> Verdict | None:
+    if not note:
+        return None
+    if excess := note["excess"]:
+        row = tuple(for_each(excess["inputs"], inputs).tolist())
+        excess = Excess(range(outputs)[excess["output"]], bool(excess["in_probability"]), float(excess["error"]), row)
+    return Verdict(
+        tuple(for_each(note["budget"], outputs).tolist()),
+        bool(note["proven"]),
+        float(note["share_found"]),
+        excess or None,
+        bool(note["answers_kicks"]),
+        bool(note["made_up_rows"]),
     )
-    return zlib.compress(json.dumps(notes, separators=(",", ":")).encode(), 9, wbits=-15)
-
-
-def unpack_notes(section: memoryview) -> Notes:
-    return Notes(*json.loads(zlib.decompressobj(wbits=-15).decompress(section, _LARGEST)))
-
-
-def unpack_scale(step: list[float], zero: list[float], neurons: int) -> Scale:
-    return Scale(*(np.broadcast_to(np.array(values, np.float64), neurons) for values in (step, zero)))
-
-
-def unpack_counts(note: list[list[float]] | None, count: int) -> Counts | None:
-    return Counts(*np.array(note, np.float64).reshape(2, count)) if note else None

@@ -9,7 +9,7 @@ import numpy as np
 from qff.errors import QffError
 from qff.format import records
 from qff.format.contents import Contents
-from qff.format.notes import Notes, unpack_counts, unpack_notes, unpack_scale
+from qff.format.notes import Notes, unpack_counts, unpack_notes, unpack_scale, unpack_verdict
 from qff.format.self_test import expected_checksum, stored_rows
 from qff.network import Decision
 from qff.overflow import check_overflow
@@ -40,7 +40,7 @@ def decode(data: bytes) -> Contents:
         raise QffError(str(error)) from None
     try:
         with np.errstate(all="ignore"):
-            contents = _contents(file, unpack_notes(file.data[file.notes_at :]))
+            contents = _contents(file, unpack_notes(file.data[file.notes_at :], file.version))
             check_overflow(contents.program)
             passed = expected_checksum(file, contents.program) == file.self_test
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, zlib.error) as error:
@@ -54,20 +54,22 @@ def _contents(file: Layout, notes: Notes) -> Contents:
     inputs, outputs, classes = map(file.names, range(3))
     if (len(inputs), len(outputs)) != (file.inputs, file.outputs):
         raise ValueError("it has the wrong number of names")
-    decision = Decision(classes, *notes.rule) if classes else None
-    measured = notes.measured_error and _for_each_output(notes.measured_error, file)
-    proof = None
-    if notes.proof:
-        found, loose, never_clips, margin = notes.proof
-        bounds = np.frombuffer(file.data, "<f4", file.outputs, file.errors_at).tolist()
-        proof = Proof(
-            tuple(bound if bound >= 0 else None for bound in bounds),
-            _for_each_output(found, file),
-            tuple(map(bool, _for_each_output(loose, file))),
-            bool(never_clips),
-            None if margin is None else float(margin),
-        )
-    return Contents(_program(file, notes), inputs, outputs, decision, measured or None, proof)
+    decision = Decision(classes, **notes["decision"]) if classes else None
+    measured = _for_each_output(errors, file) if (errors := notes.get("measured_error")) else None
+    proof = _proof(file, notes["proof"]) if notes.get("proof") else None
+    verdict = unpack_verdict(notes.get("verdict"), file.inputs, file.outputs)
+    return Contents(_program(file, notes), inputs, outputs, decision, measured, proof, verdict, file.version)
+
+
+def _proof(file: Layout, note: Notes) -> Proof:
+    bounds = np.frombuffer(file.data, "<f4", file.outputs, file.errors_at).tolist()
+    return Proof(
+        tuple(bound if bound >= 0 else None for bound in bounds),
+        _for_each_output(note["found"], file),
+        tuple(map(bool, _for_each_output(note["loose"], file))),
+        bool(note["never_clips"]),
+        None if note["margin"] is None else float(note["margin"]),
+    )
 
 
 def _for_each_output(values: list[float], file: Layout) -> tuple[float, ...]:
@@ -80,21 +82,21 @@ def _program(file: Layout, notes: Notes) -> Program:
     low, high, _ = stored_rows(file).astype(np.float64) + 0.0
     inputs = records.unpack_inputs(file.data[first.payload_at :], file.counts_in, first.shift, low, high)
     layers, width = [], file.inputs
-    for name, neurons, *scales in notes.layers:
-        stage = stages.popleft()
+    for note in notes["layers"]:
+        stage, neurons = stages.popleft(), note["neurons"]
         bits = {layout.DENSE8: 8, layout.DENSE16: 16}[stage.op]
         dense = records.unpack_dense(file.data[stage.payload_at :], bits, stage.width, stage.size, (neurons, width))
         activation = _activation(file, stages.popleft()) if stages and stages[0].op != layout.FINISH else None
         width = len(dense.weights)
-        before, after = unpack_scale(scales[0], scales[1], width), unpack_scale(scales[2], scales[3], width)
-        layers.append(IntegerLayer(dense, activation, str(name), before, after))
+        before, after = unpack_scale(note["before"], width), unpack_scale(note["after"], width)
+        layers.append(IntegerLayer(dense, activation, str(note["activation"]), before, after))
     finish = None
     if stages and stages[0].op == layout.FINISH:
         finish = records.unpack_finish(file.data[stages.popleft().payload_at :], width)
     if stages or width != file.outputs:
         raise ValueError("its notes do not match its stages")
     outputs = records.unpack_outputs(file.data[last.payload_at :], file.counts_out, width)
-    counts = unpack_counts(notes.counts[0], file.inputs), unpack_counts(notes.counts[1], width)
+    counts = unpack_counts(notes.get("input_counts"), file.inputs), unpack_counts(notes.get("output_counts"), width)
     return Program(inputs, tuple(layers), finish, outputs, *counts)
 
 

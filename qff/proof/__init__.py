@@ -7,10 +7,9 @@ from qff.proof.result import Proof
 
 if TYPE_CHECKING:
     from qff.proof.prover import prove
-    from qff.proof.widening import tighten
 
-__all__ = ["Proof", "prove", "tighten"]
-_HOMES = {"prove": "qff.proof.prover", "tighten": "qff.proof.widening"}
+__all__ = ["Proof", "prove"]
+_HOMES = {"prove": "qff.proof.prover"}
 
 
 def __getattr__(name: str) -> Any:

@@ -52,7 +52,8 @@ class Difference:
         self._steps = [paired(*parts) for parts in zip(network.layers, program.layers, reals, strict=True)]
         self._outputs = OutputError(network, program, reals[-1])
         self._units = sources.units(program.input_counts, network.inputs)
-        self._input_error = sources.input_rounding(program.inputs)
+        self._float32_rounding = sources.float32_rounding(program.inputs)
+        self._input_error = sources.input_rounding(program.inputs).padded(self._float32_rounding)
         self._influences = influences(network)
         self._softmax = isinstance(program.layers[-1].activation, Softmax)
         self._paired = self._softmax and 1 < network.outputs <= softmax.MOST_PAIRED_CLASSES
@@ -72,7 +73,7 @@ class Difference:
     def over(self, boxes: Span, certified: bool = False) -> Verdicts:
         """``boxes`` hold floats or counts, as the board takes them. A ``certified`` bound is slower and tighter."""
         zeros = np.zeros(boxes.low.shape)
-        value = Forms.of(boxes.scaled(self._units.gain, self._units.offset))
+        value = Forms.of(boxes.padded(self._float32_rounding).scaled(self._units.gain, self._units.offset))
         error = Forms.of(self._input_error.scaled(self._units.gain, zeros))
         slopes = Span(zeros, zeros + 1)  # Gives every input its symbols.
         may_clip, must_clip = np.zeros((2, len(zeros)), bool)

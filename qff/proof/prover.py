@@ -24,7 +24,7 @@ _TRIAL = 0.08  # Of the work for splitting.
 _NEAR, _LEAST_GAIN = 0.1, 0.01  # Shares of a bound, at an effort of 1.
 
 
-def budget(network: Network, effort: float) -> float:
+def allowed_work(network: Network, effort: float) -> float:
     """Work is counted from the sizes of arrays, in about a nanosecond of a desktop's time."""
     if not 0 < effort <= MOST_EFFORT:
         raise QffError(f"the proof's effort must be above 0 and at most {MOST_EFFORT:g}, not {effort:g}")
@@ -32,18 +32,26 @@ def budget(network: Network, effort: float) -> float:
     return effort * min(2e8 + 5e6 * weights, 4.5e9 + 3.5e5 * weights, 1.5e10)
 
 
+def explore(search: Search, effort: float = 1.0, seeds: Floats | None = None) -> None:
+    """Tops the search up to the share of the work that a proof of this effort gives it."""
+    if (work := _EXPLORING * allowed_work(search.network, effort) - search.work) > 0:
+        with np.errstate(all="ignore"):
+            search.explore(work, seeds)
+
+
 def prove(
     network: Network,
     program: Program,
     effort: float = 1.0,
-    rows: Floats | None = None,
+    search: Search | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> Proof:
-    work, report = budget(network, effort), progress or (lambda _: None)
+    """``search`` is one that has already begun on this program."""
+    work, report = allowed_work(network, effort), progress or (lambda _: None)
     # The matrices are small, so on a busy machine BLAS threads mostly wait. An overflow ends as Unprovable.
     with threadpool_limits(1), np.errstate(all="ignore"):
-        search = Search(network, program)
-        search.explore(_EXPLORING * work, None if rows is None else search.from_physical(rows))
+        search = search or Search(network, program)
+        explore(search, effort)
         report(_EXPLORING)
         try:
             covers = _covers(Difference(network, program), program, search, _SPLITTING * work, effort, report)
@@ -56,11 +64,11 @@ def prove(
         except Unprovable:
             bounds, never_clips = np.full(network.outputs, np.inf), False
     report(1.0)
-    step = np.abs(output_scale(program).step)
+    step, outputs = np.abs(output_scale(program).step), slice(network.outputs)
     return Proof(
         bound=tuple(float(bound) if bound < _LARGEST_FLOAT32 else None for bound in bounds),
-        found=tuple(search.found.tolist()),
-        loose=tuple((~(bounds < np.clip(search.answers.half, 4 * step, _LARGEST_FLOAT32))).tolist()),
+        found=tuple(search.found[outputs].tolist()),
+        loose=tuple((~(bounds < np.clip(search.answers.half[outputs], 4 * step, _LARGEST_FLOAT32))).tolist()),
         never_clips=never_clips,
         margin=_margin(network, bounds),
     )
@@ -76,16 +84,17 @@ def _covers(
 ) -> list[Cover]:
     """Cheap boxes suit some networks, and fewer certified ones suit others. A trial of each picks which goes on."""
     covers = [Cover(difference, program.inputs)]
+    found = search.found[: search.network.outputs]
 
     def narrow(cover: Cover, until: float) -> bool:
         """Split until that much work is spent, or twice the work gains nothing. True once the bounds are near."""
         earlier_work, earlier = work / 16, cover.bound
         paying = np.ones(len(earlier), bool)
-        while (far := cover.bound > search.found * (1 + _NEAR / effort)).any():
+        while (far := cover.bound > found * (1 + _NEAR / effort)).any():
             if cover.work > 2 * earlier_work:
                 paying = (cover.bound < earlier * (1 - _LEAST_GAIN / effort)) | (earlier_work == work / 16)
                 earlier_work, earlier = cover.work, cover.bound
-            looseness = far * paying * np.minimum(cover.bound / (search.found + 1e-300), 1e6)
+            looseness = far * paying * np.minimum(cover.bound / (found + 1e-300), 1e6)
             if not looseness.any() or cover.work + cover.work_of_a_split > until:
                 return False
             if not cover.split(cover.urgency(np.clip(looseness / looseness.max(), 0.75 * (looseness > 0), 1))):

@@ -1,6 +1,7 @@
 """Searches the ranges for the largest error of each output. What it finds is a sample, never a bound."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,13 +16,17 @@ _MOST_VALUES = 1 << 20  # In one batch of rows.
 _CLIMBERS, _ROUNDS = 128, 6  # For each output at the start. Each round drops the worse half.
 _BROOD = 24
 _NUDGE = 1e-6
+_NEARLY_HALF, _COARSE = 0.499, 8
 
 
 class Search:
-    """Rows are in the board's own units, floats or counts, unless they are called physical."""
+    """Rows are in the board's own units, floats or counts, unless they are called physical.
 
-    def __init__(self, network: Network, program: Program) -> None:
-        self._network, self._program = network, program
+    ``judged`` may add columns to a batch of outputs, one for each, whose errors are then sought too.
+    """
+
+    def __init__(self, network: Network, program: Program, judged: Callable[[Floats], Floats] = np.asarray) -> None:
+        self.network, self._program, self._judged = network, program, judged
         self._random = np.random.default_rng(0)
         self._range = Span(program.inputs.low.astype(float), program.inputs.high.astype(float))
         self._units = sources.units(program.input_counts, network.inputs)
@@ -34,11 +39,10 @@ class Search:
         neurons = network.inputs * 3 + sum(len(layer.bias) for layer in network.layers)
         self.row_work = 25 * neurons + sum(layer.weights.size for layer in network.layers) / 10
 
-        self.found = np.zeros(network.outputs)
-        self.worst_rows = np.tile(self.allowed(self._range.middle), (network.outputs, 1))
-        self.answers = Span(
-            np.full(network.outputs, np.inf), np.full(network.outputs, -np.inf)
-        )  # Of the float network.
+        self.found = 0 * judged(np.zeros((1, network.outputs)))[0]
+        self.worst_rows = np.tile(self.allowed(self._range.middle), (len(self.found), 1))
+        self.answers = Span(self.found + np.inf, self.found - np.inf)  # Of the float network.
+        self.work = 0.0  # Spent on exploring.
         self.tried = self.flagged = 0
 
     def allowed(self, rows: Floats) -> Floats:
@@ -46,10 +50,10 @@ class Search:
         return self._rounded(np.clip(rows, *self._range))
 
     def _rounded(self, rows: Floats) -> Floats:
-        return np.rint(rows) if self._program.inputs.counts else rows.astype(np.float32).astype(float)
+        return np.rint(rows) if self._program.inputs.counts else rows
 
     def uniform(self, count: int) -> Floats:
-        return self.allowed(self._random.uniform(*self._range, (count, self._network.inputs)))
+        return self.allowed(self._random.uniform(*self._range, (count, self.network.inputs)))
 
     def from_physical(self, rows: Floats) -> Floats:
         return self._rounded(self._units.unrounded(np.asarray(rows, float)))
@@ -61,8 +65,8 @@ class Search:
         """The board's answers less the float network's, or 0 for a flagged row. Each counts towards ``found``."""
         outputs, status = self._program.run(rows)
         batches = np.array_split(self._units.physical(rows), 1 + len(rows) * self._widest // (1 << 16))
-        exact = np.concatenate([self._network.predict(batch) for batch in batches])
-        board = in_physical_units(outputs, self._program.output_counts)
+        exact = self._judged(np.concatenate([self.network.predict(batch) for batch in batches]))
+        board = self._judged(in_physical_units(outputs, self._program.output_counts))
         trusted = (status == 0)[:, None]
         errors = np.where(trusted, np.nan_to_num(board - exact, nan=np.inf), 0)
 
@@ -77,8 +81,9 @@ class Search:
 
     def explore(self, work: float, seeds: Floats | None = None) -> None:
         """Draw rows all over the ranges, then climb from the worst of them and of the ``seeds``."""
+        self.work += work
         count = int(np.clip(work / self.row_work / 6, 256, self._most_rows))
-        spread = self._random.uniform(-1, 1, (count, self._network.inputs))
+        spread = self._random.uniform(-1, 1, (count, self.network.inputs))
         spread *= self._random.choice([0.5, 1, 1, 2, 1e9], (count, 1))  # Errors are largest on faces and at corners.
         rows = self._range.middle + self._range.half * spread
         if seeds is not None and len(seeds):
@@ -130,19 +135,22 @@ class Search:
         inputs = self._program.inputs
         centres, rounding = sources.code_scale(inputs).real(inputs.run(rows)[0]), sources.input_rounding(inputs)
         ends = centres - np.where(upper, rounding.low, rounding.high)
-        return self.allowed(
-            ends if inputs.counts else np.nextafter(ends.astype(np.float32), centres.astype(np.float32))
-        )
+        if inputs.counts:
+            return self.allowed(ends)
+        last = np.where(rounding.half > 0, np.nextafter(ends.astype(np.float32), centres.astype(np.float32)), centres)
+        # Where float32 is coarse, its own rounding is worth seeking too.
+        beyond = np.abs(np.spacing(last.astype(np.float32))) * _NEARLY_HALF
+        return self.allowed(last + np.where(upper, beyond, -beyond) * (beyond > rounding.half / _COARSE))
 
     def _gradients(self, rows: Floats, aims: Ints) -> list[Floats]:
         """Of each row's own output, in the float network, and in one with the board's weights and no rounding."""
-        layers, gradients = self._network.layers, []
+        layers, outputs, gradients = self.network.layers, self.network.outputs, []
         for lines in (self._exact, self._board):
             values, befores = self._units.physical(rows), []
             for (weights, bias), layer in zip(lines, layers, strict=True):
                 befores.append(values @ weights.T + bias)
                 values = layer.activation(befores[-1])
-            gradient = (aims[:, None] == np.arange(len(self.found))) * self._network.output_map.scale
+            gradient = (aims[:, None] % outputs == np.arange(outputs)) * self.network.output_map.scale
             for (weights, _), layer, z in reversed(list(zip(lines, layers, befores, strict=True))):
                 # The Jacobian of every activation is symmetric, so a difference along the gradient applies it.
                 size = np.abs(gradient).max(axis=1, keepdims=True) / _NUDGE + 1e-300

@@ -59,6 +59,12 @@ def input_rounding(inputs: Inputs) -> Span:
     return Span(-half - dropped, half)
 
 
+def float32_rounding(inputs: Inputs) -> Floats:
+    """The most that a value in range can lose on its way into ``net.input``. Counts are given whole."""
+    largest = np.maximum(-inputs.low, inputs.high).astype(np.float32)
+    return np.spacing(largest).astype(np.float64) * (0 if inputs.counts else 0.5)
+
+
 def code_scale(inputs: Inputs) -> Scale:
     """The float or count that each input code stands for."""
     step = 2.0 ** (inputs.exponent + inputs.narrow - inputs.boost)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from qff.program import IntegerLayer, Program, Scale
 from qff.quantizer.curves import code_scale, encode_activation
 from qff.quantizer.equalise import Reader
 from qff.quantizer.extents import Interval, layer_extents
+from qff.quantizer.headroom import Headroom, covering
 from qff.quantizer.importance import importances, of_neurons
 from qff.quantizer.inputs import encode_inputs
 from qff.quantizer.moments import moments
@@ -32,21 +34,26 @@ WORK = 1 << 33  # Multiply-adds for giving each neuron its own covariance. The s
 class _Caution(NamedTuple):
     """What is assumed of weights that have not been rounded yet."""
 
-    mean_byte: int  # The mean magnitude of a row's bytes. Low bytes average 64.
+    mean_byte: dict[int, int]  # For each width, the mean magnitude of a weight's top byte.
     growth: float  # Of a neuron's reach.
 
 
-_HOPEFUL, _SAFE = _Caution(72, 1.125), _Caution(129, 4.0)
+# Low bytes average 64, and their sum has a bit more room: they count as 36.
+_CAUTIONS = (_Caution({8: 72, 16: 36}, 1.125), _Caution({8: 72, 16: 72}, 1.125), _Caution({8: 129, 16: 129}, 4.0))
 _TRIES = 3
 
 
 class Assembler:
     """Holds what does not depend on the widths."""
 
-    def __init__(self, network: Network, box: Box, samples: Samples, output_counts: Counts | None) -> None:
+    def __init__(
+        self, network: Network, box: Box, samples: Samples, headroom: Headroom, output_counts: Counts | None
+    ) -> None:
+        box = covering(network, box, samples, headroom)
         self._box, self._output_counts = box, output_counts
-        self._rows, self._typical = np.vstack([samples.typical, samples.uniform]), len(samples.typical)
-        self._extents = layer_extents(network, box, samples)
+        across = samples.mixed if headroom.tightens_layers else samples.uniform
+        self._rows, self._typical = np.vstack([samples.typical, across]), len(samples.typical)
+        self._extents = layer_extents(network, box, samples, headroom)
         self._network = network = pruned(network, self._extents)
         self._values = [layer.before for layer in network.trace(box.physical(self._rows))]
         self._importances = importances(network, box.physical(self._rows), self._typical)
@@ -55,12 +62,11 @@ class Assembler:
         self._by_neuron = set(order[np.cumsum(work[order]) <= WORK].tolist())
 
     def assemble(self, widths: Sequence[int]) -> Program:
+        for caution in _CAUTIONS[:-1]:
+            with suppress(OverflowRisk):
+                return self._attempt(widths, caution)
         try:
-            return self._attempt(widths, _HOPEFUL)
-        except OverflowRisk:
-            pass
-        try:
-            return self._attempt(widths, _SAFE)
+            return self._attempt(widths, _CAUTIONS[-1])
         except OverflowRisk as risk:
             raise OverflowRisk(
                 f"{risk}: its values are too large; narrow the input ranges, or check the weights"
@@ -94,7 +100,7 @@ class Assembler:
 
     def _reader(self, index: int, bits: int, caution: _Caution) -> Reader:
         weights = self._network.layers[index].weights
-        code_bits = 1 + math.floor(math.log2(SMALL_INT / (caution.mean_byte * weights.shape[1])))
+        code_bits = 1 + math.floor(math.log2(SMALL_INT / (caution.mean_byte[bits] * weights.shape[1])))
         importance = of_neurons(self._importances[index], self._typical)
         return Reader(weights * np.sqrt(importance)[:, None], bits, min(16, code_bits))
 

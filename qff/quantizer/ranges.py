@@ -10,6 +10,7 @@ from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
 from qff.quantizer.tails import derive_ranges
+from qff.typed_ranges import widened
 from qff.units import Counts, in_physical_units
 
 Range = tuple[float, float]
@@ -35,8 +36,16 @@ class Box:
         return in_physical_units(given, self.counts)
 
     def given(self, physical: Floats) -> Floats:
-        """The nearest values inside the ranges that a board can be given."""
-        return _representable(np.clip(_board_units(physical, self.counts), self.low, self.high), self.counts)
+        """Whole counts, or floats as the user gave them: their rounding to float32 is part of the error."""
+        return np.rint(self.counts.unrounded(physical)) if self.counts else physical
+
+    def inside(self, physical: Floats) -> Floats:
+        """The nearest given values inside the ranges."""
+        return np.clip(self.given(physical), self.low, self.high)
+
+    def within_reach(self, given: Floats) -> Floats:
+        """The nearest values that codes can be made to cover."""
+        return _within_reach(given, self.low, self.high) if self.counts else given
 
     def physical_ends(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Low and high change places where a gain is negative."""
@@ -81,11 +90,15 @@ def input_box(network: Network, rows: Floats, ranges: Sequence[Range | None] | N
         ends[:, derived], beyond[:, derived] = found[:, derived], past[:, derived]
     beyond = np.maximum(beyond, OVERSHOOT * (ends[1] - ends[0]))
     ends, cover = (np.sort(_board_units(pair, counts), axis=0) for pair in (ends, ends + _OUTWARD * beyond))
-    ends = _representable(np.where(derived & bool(counts), _OUTWARD * np.ceil(_OUTWARD * ends), ends), counts)
+    ends = board_limits(np.where(derived & bool(counts), _OUTWARD * np.ceil(_OUTWARD * ends), ends), counts)
     if counts:
         _check_counts(network, ends)
-        cover = np.clip(cover, ends[0] - MAX_COUNTS_WIDE / 4, ends[1] + MAX_COUNTS_WIDE / 4).clip(-MAX_COUNT, MAX_COUNT)
+        cover = _within_reach(cover, *ends)
     return Box(ends[0], ends[1], (np.minimum(cover[0], ends[0]), np.maximum(cover[1], ends[1])), ~derived, counts)
+
+
+def _within_reach(counts: Floats, low: Floats, high: Floats) -> Floats:
+    return np.clip(counts, low - MAX_COUNTS_WIDE / 4, high + MAX_COUNTS_WIDE / 4).clip(-MAX_COUNT, MAX_COUNT)
 
 
 def _check_ends(network: Network, ends: Floats, limit: float) -> None:
@@ -110,5 +123,5 @@ def _board_units(physical: Floats, counts: Counts | None) -> Floats:
     return counts.unrounded(physical) if counts else physical
 
 
-def _representable(values: Floats, counts: Counts | None) -> Floats:
-    return np.rint(values) if counts else values.astype(np.float32).astype(np.float64)
+def board_limits(ends: Floats, counts: Counts | None) -> Floats:
+    return np.rint(ends) if counts else widened(ends.astype(np.float32).astype(np.float64))

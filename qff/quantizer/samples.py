@@ -13,11 +13,12 @@ DRAWN_ROWS = 2048
 HELD_OUT_SHARE = 0.25
 SEED = 0
 JITTER = 0.25  # Of the difference between two rows.
+KICK = 4  # Times an input's seen distance from its centre.
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Rows as the board is given them, all inside the ranges."""
+    """Rows as the board is given them. All but the kicked ones lie inside the ranges."""
 
     typical: Floats  # Calibration rows to fit to, and their neighbours.
     uniform: Floats  # Across the ranges.
@@ -25,6 +26,9 @@ class Samples:
     held_out: Floats  # The other calibration rows.
     around_held_out: Floats  # Those, and their neighbours.
     seen: Floats  # Both kinds of calibration row.
+    mixed: Floats  # Between two of those.
+    kicked: Floats  # One of those, with one input far from where it was seen.
+    made_up: bool  # There were too few calibration rows, so the ranges stand in for them.
 
 
 def draw_samples(box: Box, calibration: Floats, weights: Floats) -> Samples:
@@ -36,17 +40,37 @@ def draw_samples(box: Box, calibration: Floats, weights: Floats) -> Samples:
         return random.uniform(low, high, (count, len(low)))
 
     rows = np.clip(calibration[random.permutation(len(calibration))[:MAX_ROWS]], low, high)
-    if len(rows) < MIN_ROWS:
+    if made_up := len(rows) < MIN_ROWS:
         rows = np.vstack([rows, uniform(2 * DRAWN_ROWS)])
     held = np.arange(len(rows)) % round(1 / HELD_OUT_SHARE) == 1
     return Samples(
-        typical=box.given(_with_neighbours(rows[~held], random)),
-        uniform=box.given(uniform(DRAWN_ROWS)),
-        corners=box.given(_corners(box, weights, random)),
-        held_out=box.given(rows[held]),
-        around_held_out=box.given(_with_neighbours(rows[held], random)),
-        seen=box.given(rows),
+        typical=box.inside(_with_neighbours(rows[~held], random)),
+        uniform=box.inside(uniform(DRAWN_ROWS)),
+        corners=box.inside(_corners(box, weights, random)),
+        held_out=box.inside(rows[held]),
+        around_held_out=box.inside(_with_neighbours(rows[held], random)),
+        seen=box.inside(rows),
+        mixed=box.inside(mixtures(rows, DRAWN_ROWS, random)),
+        kicked=box.within_reach(box.given(_kicked(rows, rows if made_up else np.clip(calibration, low, high), random))),
+        made_up=made_up,
     )
+
+
+def mixtures(rows: Floats, count: int, random: np.random.Generator) -> Floats:
+    first, second = rows[random.integers(len(rows), size=(2, count))]
+    return first + random.random((count, 1)) * (second - first)
+
+
+def _kicked(rows: Floats, seen: Floats, random: np.random.Generator) -> Floats:
+    """Every input goes both ways. Its centre is its mean or the middle of its span, whichever sends it further."""
+    low, high, inputs = seen.min(axis=0), seen.max(axis=0), seen.shape[1]
+    centres = np.array([seen.mean(axis=0), (low + high) / 2])
+    distances = KICK * np.maximum(centres - low, high - centres)
+    ends = np.concatenate([(centres - distances).min(axis=0), (centres + distances).max(axis=0)])
+    turns = np.arange(max(DRAWN_ROWS, len(ends)))
+    kicked = rows[random.integers(len(rows), size=len(turns))]
+    kicked[turns, turns % inputs] = ends[turns % len(ends)]
+    return kicked
 
 
 def _corners(box: Box, weights: Floats, random: np.random.Generator) -> Floats:

@@ -13,6 +13,7 @@ from qff.stages import Curve
 from qff.units import in_physical_units
 
 _LAYER_ROWS = 5000  # Layer by layer, an even sample of the rows is enough.
+_BEYOND_A_SEARCH = 10  # Times the largest error that it found.
 
 
 class LayerDrift(NamedTuple):
@@ -22,7 +23,7 @@ class LayerDrift(NamedTuple):
 
 
 class Drift(NamedTuple):
-    inputs: Floats  # Physical, as the board was given them.
+    inputs: Floats  # Physical.
     integer: Floats
     reference: Floats
     status: Ints
@@ -34,6 +35,25 @@ def labels_of(decision: Decision, outputs: Floats) -> Ints:
     if decision.rule == "threshold":
         return (outputs[:, 0] > decision.threshold).astype(np.int64)
     return outputs.argmax(axis=1) if decision.rule == "highest" else outputs.argmin(axis=1)
+
+
+def unexplained_errors(model: Model, drift: Drift) -> list[str]:
+    """A sentence for each output whose error is more than this model can have against its own float original."""
+    largest = np.abs(drift.integer - drift.reference)[drift.status == 0].max(axis=0)
+    limits, words = np.full(len(largest), np.inf), "proven bound"
+    if model.proof and not any(model.proof.loose):
+        limits = np.array(model.proof.bound)
+    elif model.proof:
+        limits = np.minimum([bound or np.inf for bound in model.proof.bound], _BEYOND_A_SEARCH * max(model.proof.found))
+        words = "limit that the proof and its search allow"
+    elif model.verdict:
+        limits = _BEYOND_A_SEARCH * model.verdict.share_found * np.array(model.verdict.budget)
+        words = "limit that a search of the ranges allows"
+    return [
+        f"{name} is off by {error:.3g}, which exceeds the {words}, {limit:.3g}"
+        for name, error, limit in zip(model.output_names, largest, limits, strict=True)
+        if error > limit
+    ]
 
 
 def _share(integer: Floats, reference: Floats) -> float:
@@ -65,7 +85,7 @@ def measure_drift(model: Model, network: Network, rows: Floats) -> Drift:
         )
     counts = program.input_counts
     given = model.read_inputs(np.clip(np.rint(counts.unrounded(rows)), -(2**31), 2**31 - 1) if counts else rows)
-    inputs = in_physical_units(given, counts)
+    inputs = in_physical_units(given, counts) if counts else rows  # Rounding to float32 is part of the error.
     outputs, status = program.run(given)
     integer = in_physical_units(outputs, program.output_counts)
     reference = network.predict(inputs)

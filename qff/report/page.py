@@ -11,7 +11,7 @@ from qff import wording
 from qff.arrays import Floats, Ints
 from qff.model import Model
 from qff.report import figures
-from qff.report.drift import Drift
+from qff.report.drift import Drift, unexplained_errors
 from qff.summary import summarize
 from uqff import CLIPPED, OUT_OF_RANGE
 
@@ -88,7 +88,8 @@ def render(model: Model, drift: Drift, title: str, float_name: str) -> str:
         rows=len(trusted),
         out_of_range=np.count_nonzero(drift.status & OUT_OF_RANGE),
         clipped=np.count_nonzero(drift.status & CLIPPED),
-        beyond_proof=_picked(model.output_names, np.flatnonzero(largest > proven)),
+        unexplained=unexplained_errors(model, drift),
+        verdict=wording.verdict_lines(summary),
         chart_lines=_CHART_LINES,
         scatter_plots=_SCATTER_PLOTS,
         charts=charts,

@@ -64,6 +64,9 @@ def every_code(program):
     for index, (low, high, step) in enumerate(zip(inputs.low, inputs.high, 2.0**inputs.exponent, strict=True)):
         grid = np.arange(low - step, high + 2 * step, step)[:, None].repeat(len(inputs.low), axis=1)
         values = np.unique(around_ties(program, grid)[..., index])
+        if not inputs.counts:  # With the furthest values that round to each float32.
+            gaps = [np.nextafter(values.astype(np.float32), np.float32(way)) - values for way in (-np.inf, np.inf)]
+            values = np.unique(values + 0.499 * np.array(gaps))
         codes = inputs.run(values[:, None].repeat(len(inputs.low), axis=1))[0][:, index]
         changes = np.diff(codes, prepend=-np.inf, append=np.inf) != 0
         axes.append(values[changes[:-1] | changes[1:]])

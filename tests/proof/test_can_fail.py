@@ -66,6 +66,14 @@ def rough_softmax(monkeypatch):
     return two_classes(0)
 
 
+def far_from_zero():
+    """Floats near 2**23 are whole numbers, so that the input stage itself loses nothing."""
+    network, program = pair(bias=-(2.0**23), counts=False)
+    inputs = program.inputs
+    moved = replace(inputs, low=inputs.low + 2**23, high=inputs.high + 2**23, offset=inputs.offset + 2**23)
+    return network, replace(program, inputs=moved)
+
+
 def table(*levels, tail_shift=stages.NO_TAIL):
     return Curve(30000, 0, table=np.array(levels), tail_shift=tail_shift)
 
@@ -140,6 +148,17 @@ def test_leaving_a_source_out_of_the_proof_is_caught(source, monkeypatch):
     monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError, match="passes the proven"):
         check_every_code(network, program)
+
+
+def test_leaving_out_the_rounding_to_float32_is_caught(monkeypatch):
+    network, program = far_from_zero()
+    rows = [2.0**23 + np.linspace(0, 2000, 9973)[:, None]]
+    proof = prove(network, program)
+    assert checks.assert_within_bound(network, program, proof, rows) > 0.99
+    assert proof.found[0] > 0.49
+    monkeypatch.setattr(sources, "float32_rounding", lambda _: np.zeros(1))
+    with pytest.raises(AssertionError, match="passes the proven"):
+        checks.assert_within_bound(network, program, prove(network, program), rows)
 
 
 def truncating_rescale(self, totals, original=Rescale.run):

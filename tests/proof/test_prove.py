@@ -1,4 +1,4 @@
-"""What ``prove`` and ``tighten`` report."""
+"""What ``prove`` reports, and how a limit on it widens layers."""
 
 import subprocess
 import sys
@@ -9,11 +9,12 @@ import pytest
 
 import qff
 from qff.network import Decision
-from qff.proof import prove, tighten
+from qff.proof import prove
 from qff.proof.difference import Difference
 from qff.proof.forms import Span
 from qff.quantizer import Quantizer
 from qff.stages import Curve
+from qff.tuning import Goal, tune
 from tests.examples import EXAMPLES
 from tests.proof import checks
 from tests.proof.networks import recipe
@@ -104,26 +105,24 @@ def test_a_lead_above_the_margin_gives_the_float_networks_class(last, outputs, r
 def fitted():
     network = recipe((3, 10, 10, 1), "relu").network
     quantizer = Quantizer(network)
-    bounds = [prove(network, quantizer.build([bits] * 3), effort=0.2).bound[0] for bits in (8, 16)]
-    return (quantizer, network, quantizer.fit(8)), *bounds
+    return quantizer, *(tune(quantizer, Goal(bits, proof_effort=0.2)).proof.bound[0] for bits in (8, 16))
 
 
 def test_layers_are_widened_only_until_the_limit_is_met(fitted):
-    given, at_8, at_16 = fitted
+    quantizer, at_8, at_16 = fitted
     widened = []
     for limit in (at_8 * 1.01, at_8 * 0.9, at_16 * 1.01):
-        fit, proof = tighten(*given, limit, effort=0.2)
-        assert proof == prove(given[1], fit.program, effort=0.2) and proof.bound[0] <= limit
-        assert 0 < fit.measured_error[0] <= proof.bound[0]
-        widened.append(sum(layer.dense.bits == 16 for layer in fit.program.layers))
+        program, measured, proof, _ = tune(quantizer, Goal(max_error=1, max_proven_error=limit, proof_effort=0.2))
+        assert 0 < measured[0] <= proof.found[0] <= proof.bound[0] <= limit
+        widened.append(sum(layer.dense.bits == 16 for layer in program.layers))
     assert 0 == widened[0] < widened[1] < widened[2] == 3
 
 
 def test_a_limit_out_of_reach_says_how_near_it_came(fitted):
-    given, at_8, at_16 = fitted
-    for widen, nearest, words in ((True, at_16, "even with 16-bit"), (False, at_8, "with 8-bit.*--bits auto")):
+    quantizer, at_8, at_16 = fitted
+    for bits, nearest, words in (("auto", at_16, "even with 16-bit"), (8, at_8, "with 8-bit.*--bits auto")):
         with pytest.raises(qff.QffError, match=words) as refusal:
-            tighten(*given, nearest / 2, effort=0.2, widen=widen)
+            tune(quantizer, Goal(bits, max_proven_error=nearest / 2, proof_effort=0.2))
         assert nearest <= float(str(refusal.value).split("bound is ")[1].split(",")[0]) <= nearest * 1.01
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from qff.activations import Activation
 from qff.network import Layer, Network, OutputMap
 from qff.quantizer import Quantizer
+from qff.tuning import Goal, tune
 
 
 def layer(weights, bias=0.0, activation="linear", *parameters):
@@ -32,6 +33,11 @@ def uniform(ranges, count=1000, seed=1):
     return np.random.default_rng(seed).uniform(low, high, (count, len(low))).astype(np.float32).astype(float)
 
 
+def fit(quantizer, bits="auto", max_error=None):
+    """Without a proof."""
+    return tune(quantizer, Goal(bits, max_error, proof_effort=0))
+
+
 def errors(net, program, rows):
     """Signed errors on float rows, none of which may be flagged."""
     outputs, status = program.run(rows)
@@ -42,5 +48,5 @@ def errors(net, program, rows):
 def relative_error(net, ranges, bits="auto"):
     """Each output's largest error over its spread, when quantized from the ranges alone."""
     rows = uniform(ranges)
-    program = Quantizer(net, ranges=ranges).fit(bits).program
+    program = fit(Quantizer(net, ranges=ranges), bits).program
     return np.abs(errors(net, program, rows)).max(axis=0) / np.ptp(net.predict(rows), axis=0)

@@ -7,7 +7,7 @@ from qff.activations import Activation
 from qff.errors import QffError
 from qff.quantizer import Quantizer
 from qff.stages import NO_TAIL, PROBABILITY_BITS
-from tests.quantizer.networks import errors, layer, network, random_network, uniform
+from tests.quantizer.networks import errors, fit, layer, network, random_network, uniform
 
 MONOTONIC = [
     ("linear",),
@@ -75,7 +75,7 @@ def test_past_its_codes_a_curve_is_right_or_flagged(activation, span):
 @pytest.mark.parametrize("activation", ALL, ids=name)
 def test_every_input_code(activation, hidden):
     net = network(layer([[1]], 0, *activation), *[layer([[1]])] * hidden)
-    program = Quantizer(net, ranges=[(-7, 7)]).fit(16).program
+    program = fit(Quantizer(net, ranges=[(-7, 7)]), 16).program
     step = 2.0 ** program.inputs.exponent[0]
     rows = np.arange(-7, 7 + step / 2, step)[:, None]
     error, height = errors(net, program, rows), np.ptp(net.predict(rows))
@@ -95,7 +95,7 @@ def test_saturating_curves_share_one_table_on_the_fast_path(activation):
 
 @pytest.mark.parametrize(("activation", "expected"), [("tanh", [-1, 1]), ("sigmoid", [0, 1])])
 def test_saturating_outputs_reach_their_limits_exactly(activation, expected):
-    program = Quantizer(network(layer([[1]], 0, activation)), ranges=[(-30, 30)]).fit().program
+    program = fit(Quantizer(network(layer([[1]], 0, activation)), ranges=[(-30, 30)])).program
     assert program.run(np.array([[-30.0], [30.0]])).outputs[:, 0].tolist() == expected
 
 
@@ -123,4 +123,4 @@ def test_softmax_is_a_distribution_in_the_order_of_its_logits(classes, size):
 )
 def test_what_cannot_be_encoded_is_refused(net, message):
     with pytest.raises(QffError, match=message):
-        Quantizer(net, ranges=[(-1, 1)]).fit()
+        fit(Quantizer(net, ranges=[(-1, 1)]))

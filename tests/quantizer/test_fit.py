@@ -13,14 +13,14 @@ from qff.quantizer import Quantizer
 from qff.stages import Curve
 from qff.units import Counts
 from tests.proof.networks import HIDDEN
-from tests.quantizer.networks import errors, layer, network, random_network, uniform
+from tests.quantizer.networks import errors, fit, layer, network, random_network, uniform
 from tools.bench_accuracy import across_the_ranges, rmse, rounded_to_nearest
 
 RANGES = [(-1, 1)] * 4
 
 
-def widths(fit):
-    return [each.dense.bits for each in fit.program.layers]
+def widths(tuned):
+    return [each.dense.bits for each in tuned.program.layers]
 
 
 def correlated_rows(count, inputs):
@@ -37,47 +37,47 @@ def fragile_network(position):
 
 
 def test_auto_keeps_eight_bits_where_they_are_enough():
-    assert widths(Quantizer(random_network((4, 16, 16, 2), "tanh"), ranges=RANGES).fit()) == [8, 8, 8]
+    assert widths(fit(Quantizer(random_network((4, 16, 16, 2), "tanh"), ranges=RANGES))) == [8, 8, 8]
 
 
 @pytest.mark.parametrize("position", range(3))
 def test_auto_widens_only_the_layer_to_blame(position):
-    fit = Quantizer(fragile_network(position), ranges=[(-1, 1)] * 32).fit(max_error=0.01)
-    assert widths(fit) == [16 if index == position else 8 for index in range(3)]
-    assert fit.measured_error.max() <= 0.01
+    tuned = fit(Quantizer(fragile_network(position), ranges=[(-1, 1)] * 32), max_error=0.01)
+    assert widths(tuned) == [16 if index == position else 8 for index in range(3)]
+    assert tuned.measured_error.max() <= 0.01
 
 
 def test_a_deep_network_is_widened_several_layers_at_a_time():
-    fit = Quantizer(random_network((4, *[8] * 24, 1), "tanh"), ranges=RANGES).fit(max_error=1e-3)
-    assert fit.measured_error <= 1e-3
-    assert widths(fit).count(16) >= 3
+    tuned = fit(Quantizer(random_network((4, *[8] * 24, 1), "tanh"), ranges=RANGES), max_error=1e-3)
+    assert tuned.measured_error <= 1e-3
+    assert widths(tuned).count(16) >= 3
 
 
 def test_the_default_budget_is_enforced_only_by_auto():
     net = network(layer([[1, 0.50001], [1, 0.5]], 0.2, "tanh"), layer([[1e5, -1e5]]), output_names=("trim",))
     quantizer = Quantizer(net, ranges=[(-1, 1)] * 2)
-    assert widths(quantizer.fit(8)) == [8, 8]
-    assert widths(quantizer.fit(16)) == [16, 16]
+    assert widths(fit(quantizer, 8)) == [8, 8]
+    assert widths(fit(quantizer, 16)) == [16, 16]
     with pytest.raises(QffError, match=r"even with 16-bit weights, trim has a measured error of .* layer 1 is most"):
-        quantizer.fit()
+        fit(quantizer)
 
 
 @pytest.mark.parametrize(("bits", "message"), [(8, "with 8-bit.*layer 3 is most.*--bits auto"), (16, "even with 16")])
 def test_an_explicit_budget_is_always_enforced(bits, message):
     with pytest.raises(QffError, match=message):
-        Quantizer(fragile_network(2), ranges=[(-1, 1)] * 32).fit(bits, max_error=1e-6)
+        fit(Quantizer(fragile_network(2), ranges=[(-1, 1)] * 32), bits, max_error=1e-6)
 
 
 def test_a_budget_finer_than_the_counts_says_so():
     quantizer = Quantizer(network(layer([[10]])), ranges=[(0, 1)], output_counts=Counts(np.ones(1), np.zeros(1)))
     with pytest.raises(QffError, match=r"whole counts alone can cost 0\.5"):
-        quantizer.fit(max_error=0.1)
+        fit(quantizer, max_error=0.1)
 
 
 @pytest.mark.parametrize("arguments", [(4,), ("8",), (8, 0), (8, -1), (8, np.nan)])
 def test_bad_settings_are_refused(arguments):
     with pytest.raises(QffError, match="--"):
-        Quantizer(network(layer([[1]])), ranges=[(0, 1)]).fit(*arguments)
+        fit(Quantizer(network(layer([[1]])), ranges=[(0, 1)]), *arguments)
 
 
 @pytest.mark.parametrize("asked", [[], [8, 8], [12]])
@@ -95,7 +95,7 @@ def test_building_is_deterministic():
 
 def test_the_measured_error_foretells_that_on_new_rows():
     net, rows = random_network((6, 24, 24, 3)), correlated_rows(2500, 6)
-    program, measured = Quantizer(net, rows[:2000]).fit(8)
+    program, measured, *_ = fit(Quantizer(net, rows[:2000]), 8)
     assert np.abs(errors(net, program, rows[2000:])).max(axis=0) == pytest.approx(measured, rel=0.5)
 
 
@@ -112,7 +112,7 @@ def test_the_measured_error_foretells_that_on_new_rows():
 )
 def test_better_than_rounding_to_nearest_and_right_across_the_ranges(shape, hidden, least_gain):
     net, (calibration, test) = random_network(shape, hidden), np.split(correlated_rows(900, shape[0]), [400])
-    program = Quantizer(net, calibration).fit(8).program
+    program = fit(Quantizer(net, calibration), 8).program
     baseline = rounded_to_nearest(net, program, calibration, test)
     assert rmse(baseline - net.predict(test)) > least_gain * rmse(program.run(test).outputs - net.predict(test))
     against_nearest, flagged = across_the_ranges(net, program, calibration)

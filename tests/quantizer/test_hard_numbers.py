@@ -6,7 +6,7 @@ import pytest
 from qff.errors import QffError
 from qff.overflow import check_overflow
 from qff.quantizer import Quantizer
-from tests.quantizer.networks import errors, layer, network, random_network, relative_error, uniform
+from tests.quantizer.networks import errors, fit, layer, network, random_network, relative_error, uniform
 from uqff.layout import CLIPPED, OUT_OF_RANGE
 
 HIDDEN = ["linear", "relu", "leaky_relu", "tanh", "sigmoid", "elu", "silu", "gelu", "softplus"]
@@ -14,7 +14,7 @@ HIDDEN = ["linear", "relu", "leaky_relu", "tanh", "sigmoid", "elu", "silu", "gel
 
 @pytest.mark.parametrize("net", [network(layer([[1]])), network(layer([[1], [-1]], 0, "relu"), layer([[1, -1]]))])
 def test_values_past_the_calibration_keep_their_sign_and_are_flagged(net):
-    program = Quantizer(net, np.linspace(-1, 1, 200)[:, None]).fit().program
+    program = fit(Quantizer(net, np.linspace(-1, 1, 200)[:, None])).program
     assert np.abs(errors(net, program, np.array([[1.01], [-1.01]]))).max() < 1e-3
     far = np.array([[50], [1e9], [3e38], [-50], [-1e9]])
     outputs, status = program.run(far)
@@ -35,7 +35,7 @@ def test_inputs_far_from_zero(span, calibrated):
     width = span[1] - span[0]
     net = network(layer([[2 / width]], -2 * span[0] / width - 1, "tanh"), layer([[1]]))
     quantizer = Quantizer(net, uniform([span], seed=5)) if calibrated else Quantizer(net, ranges=[span])
-    assert np.abs(errors(net, quantizer.fit().program, uniform([span]))).max() < 1e-3
+    assert np.abs(errors(net, fit(quantizer).program, uniform([span]))).max() < 1e-3
 
 
 @pytest.mark.parametrize("hidden", ["linear", "relu"])
@@ -53,7 +53,7 @@ def test_outputs_have_their_full_physical_range(gain, bias):
 @pytest.mark.parametrize("weight", [1e-7, 1e-30])
 def test_a_large_bias_beside_tiny_weights(hidden, weight):
     net = network(layer([[weight] * 3], 5, hidden or "linear"), *[layer([[1]])] * bool(hidden))
-    program = Quantizer(net, ranges=[(-1, 1)] * 3).fit().program
+    program = fit(Quantizer(net, ranges=[(-1, 1)] * 3)).program
     assert np.abs(errors(net, program, uniform([(-1, 1)] * 3))).max() < (2e-4 if hidden else 2e-6)
 
 
@@ -72,14 +72,14 @@ def test_a_dead_neuron_with_large_weights_costs_nothing():
 @pytest.mark.parametrize("empty", [0, 1])
 def test_a_layer_of_zeros(hidden, empty):
     net = network(layer(np.full((3, 2), empty), 0, hidden), layer(np.full((2, 3), 1 - empty), [0, -2.5]))
-    program = Quantizer(net, ranges=[(-1, 1)] * 2).fit().program
+    program = fit(Quantizer(net, ranges=[(-1, 1)] * 2)).program
     assert np.abs(errors(net, program, uniform([(-1, 1)] * 2))).max() < 1e-4
 
 
 @pytest.mark.parametrize("value", [0, 1, -9.81, 101325])
 def test_a_constant_column_still_counts_when_it_moves(value):
     net = network(layer([[1, 0.5, -1]], -0.5 * value, "tanh"), layer([[1]]))
-    program = Quantizer(net, uniform([(-1, 1), (value, value), (-1, 1)])).fit().program
+    program = fit(Quantizer(net, uniform([(-1, 1), (value, value), (-1, 1)]))).program
     assert np.abs(errors(net, program, uniform([(-1, 1), (value - 0.5, value + 0.5), (-1, 1)]))).max() < 0.01
 
 
@@ -119,7 +119,7 @@ def test_a_wide_hidden_layer_narrows_its_codes(hidden):
 @pytest.mark.parametrize(("size", "common"), [(300, 0), (1, 800), (200, -500), (1, 1e7)])
 def test_logits_in_the_hundreds(size, common):
     net = network(layer(np.array([[1, 0.2], [-0.4, 0.9], [0.1, -1]]) * size, common, "softmax"))
-    program = Quantizer(net, ranges=[(-1, 1)] * 2).fit().program
+    program = fit(Quantizer(net, ranges=[(-1, 1)] * 2)).program
     assert np.abs(errors(net, program, uniform([(-1, 1)] * 2))).max() < 0.01
 
 
@@ -153,4 +153,4 @@ def test_a_bad_calibration_cell_is_named(bad):
 )
 def test_values_too_large_for_the_board_are_refused(net, message):
     with pytest.raises(QffError, match=message):
-        Quantizer(net, ranges=[(-1, 1)]).fit()
+        fit(Quantizer(net, ranges=[(-1, 1)]))

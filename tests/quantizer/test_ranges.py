@@ -4,20 +4,19 @@ import pytest
 from qff.errors import QffError
 from qff.quantizer import Quantizer
 from qff.units import Counts
-from tests.quantizer.networks import errors, layer, network, random_network, uniform
+from tests.quantizer.networks import errors, fit, layer, network, random_network, uniform
 from uqff.layout import OUT_OF_RANGE
 
 PAIR = network(layer([[1, 1]]), input_names=("mach", "altitude"))
 
 
 def ends(*arguments, **options):
-    inputs = Quantizer(*arguments, **options).build([8]).inputs
-    return np.array([inputs.low, inputs.high]).T.tolist()
+    return Quantizer(*arguments, **options).build([8]).physical_ranges().tolist()
 
 
 def test_a_given_range_is_kept_and_overrides_the_models():
     net = network(layer([[1, 1]]), input_ranges=((0, 2), (0, 50000)))
-    assert ends(net, uniform([(0, 1)] * 2), [None, (-0.1, 7)]) == [[0, 2], [float(np.float32(-0.1)), 7]]
+    assert ends(net, uniform([(0, 1)] * 2), [None, (-0.1, 7)]) == [[0, 2], [-0.1, 7]]
 
 
 def test_a_derived_range_adds_a_quarter_and_is_round():
@@ -35,7 +34,7 @@ def test_derived_ranges_flag_few_new_rows(draw, inputs, rows):
 
 def test_an_outlier_in_a_heavy_tail_is_flagged_but_not_saturated():
     rows = np.random.default_rng(0).standard_cauchy((500, 1))
-    program = Quantizer(network(layer([[1]])), rows).fit().program
+    program = fit(Quantizer(network(layer([[1]])), rows)).program
     outputs, status = program.run(np.array([[4 * rows.max()]]))
     assert status == OUT_OF_RANGE
     assert outputs == pytest.approx(4 * rows.max(), rel=1e-3)
@@ -44,20 +43,20 @@ def test_an_outlier_in_a_heavy_tail_is_flagged_but_not_saturated():
 @pytest.mark.parametrize("count", [1, 2, 5, 17])
 def test_a_few_calibration_rows(count):
     net, rows = random_network((4, 16, 2), "tanh"), uniform([(-1, 1)] * 4, count)
-    program = Quantizer(net, rows).fit().program
+    program = fit(Quantizer(net, rows)).program
     assert np.abs(errors(net, program, np.vstack([rows, rows + 0.01]))).max() < 0.02
 
 
 @pytest.mark.parametrize("span", [(-5, 5), (50, 60)])
 def test_calibration_rows_outside_a_given_range(span):
     net, ranges = random_network((3, 16, 2)), [(-1, 1)] * 3
-    program = Quantizer(net, uniform([span] * 3), ranges).fit().program
+    program = fit(Quantizer(net, uniform([span] * 3), ranges)).program
     rows = uniform(ranges)
     assert np.abs(errors(net, program, rows)).max() < 0.01 * np.ptp(net.predict(rows))
 
 
 def test_a_range_of_one_value():
-    program = Quantizer(PAIR, ranges=[(0, 1), (3, 3)]).fit().program
+    program = fit(Quantizer(PAIR, ranges=[(0, 1), (3, 3)])).program
     assert np.abs(errors(PAIR, program, uniform([(0, 1), (3, 3)]))).max() < 1e-3
 
 

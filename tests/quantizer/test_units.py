@@ -6,7 +6,7 @@ import pytest
 from qff.errors import QffError
 from qff.quantizer import Quantizer
 from qff.units import Counts
-from tests.quantizer.networks import errors, layer, network, random_network, uniform
+from tests.quantizer.networks import errors, fit, layer, network, random_network, uniform
 
 LAST = ["linear", "relu", "hard_tanh", "tanh", "sigmoid", "elu", "softmax"]
 RANGES = [(-2, 2)] * 3
@@ -20,12 +20,12 @@ def counts(gain, offset=0.0, size=1):
 @pytest.mark.parametrize("bits", [8, 16])
 def test_input_counts(gain, offset, bits):
     net, unit = random_network((3, 12, 2), "tanh"), counts(gain, offset, 3)
-    fit = Quantizer(net, ranges=RANGES, input_counts=unit).fit(bits)
+    tuned = fit(Quantizer(net, ranges=RANGES, input_counts=unit), bits)
     given = np.rint(unit.unrounded(uniform(RANGES, 4000)))
-    outputs, status = fit.program.run(given)
+    outputs, status = tuned.program.run(given)
     error = outputs - net.predict(unit.physical(given))
     assert not status.any()
-    assert max(np.abs(error).max(), fit.measured_error.max()) < {8: 0.02, 16: 4e-4}[bits]
+    assert max(np.abs(error).max(), tuned.measured_error.max()) < {8: 0.02, 16: 4e-4}[bits]
     assert np.abs(error.mean(axis=0)).max() < {8: 2e-4, 16: 1e-5}[bits]
 
 
@@ -39,8 +39,8 @@ def test_a_range_in_counts_with_a_negative_gain():
 def test_output_counts_are_the_nearest(last, gain, offset):
     net, unit = random_network((3, 12, 2), last=last), counts(gain, offset, 2)
     quantizer, rows = Quantizer(net, ranges=RANGES, output_counts=unit), uniform(RANGES)
-    assert (quantizer.fit().measured_error < abs(gain) + 0.1).all()
-    outputs = quantizer.fit(16).program.run(rows).outputs
+    assert (fit(quantizer).measured_error < abs(gain) + 0.1).all()
+    outputs = fit(quantizer, 16).program.run(rows).outputs
     assert np.abs(outputs - unit.unrounded(net.predict(rows))).max() < 0.5 + 5e-4 / abs(gain)
 
 
@@ -48,7 +48,7 @@ def test_output_counts_are_the_nearest(last, gain, offset):
 @pytest.mark.parametrize(("scale", "offset"), [(500, 1500), (-0.01, 0), (3, -40)])
 def test_scaled_outputs(last, scale, offset):
     net = random_network((3, 12, 2), last=last, scale=scale, offset=offset)
-    program = Quantizer(net, ranges=RANGES).fit(16).program
+    program = fit(Quantizer(net, ranges=RANGES), 16).program
     assert np.abs(errors(net, program, uniform(RANGES))).max() < 1e-3 * abs(scale)
 
 
@@ -56,7 +56,7 @@ def test_scaled_outputs(last, scale, offset):
 @pytest.mark.parametrize("unit", [None, counts(0.007, 0.1, 2), counts(-0.007, 0, 2)])
 def test_a_clip_is_reached_and_never_passed(last, unit):
     net = network(layer([[3, 1, 0], [-3, 0, 1]], 0, last), scale=-1, offset=1, low=0.3, high=0.7)
-    outputs = Quantizer(net, ranges=RANGES, output_counts=unit).fit().program.run(uniform([(-9, 9)] * 3)).outputs
+    outputs = fit(Quantizer(net, ranges=RANGES, output_counts=unit)).program.run(uniform([(-9, 9)] * 3)).outputs
     physical, reach = (unit.physical(outputs).round(12), 0.007) if unit else (outputs.astype(float), 1e-6)
     assert 0.3 <= physical.min() <= 0.3 + reach
     assert 0.7 - reach <= physical.max() <= 0.7
@@ -64,14 +64,14 @@ def test_a_clip_is_reached_and_never_passed(last, unit):
 
 def test_a_clip_on_a_whole_count_keeps_that_count():
     net = network(layer([[1]]), low=-0.3, high=0.3)
-    program = Quantizer(net, ranges=[(-1, 1)], output_counts=counts(0.1)).fit().program
+    program = fit(Quantizer(net, ranges=[(-1, 1)], output_counts=counts(0.1))).program
     assert program.run(np.array([[-1.0], [1.0]])).outputs[:, 0].tolist() == [-3, 3]
 
 
 @pytest.mark.parametrize("last", LAST)
 def test_an_output_scaled_by_zero_is_constant(last):
     net = random_network((3, 5, 2), last=last, scale=np.array([0, 1]), offset=0.1)
-    assert np.abs(errors(net, Quantizer(net, ranges=RANGES).fit().program, uniform(RANGES))[:, 0]).max() < 1e-6
+    assert np.abs(errors(net, fit(Quantizer(net, ranges=RANGES)).program, uniform(RANGES))[:, 0]).max() < 1e-6
 
 
 @pytest.mark.parametrize(
@@ -91,4 +91,4 @@ def test_finish_is_used_only_where_needed(net, needed):
 def test_counts_that_cannot_hold_an_output_are_refused():
     net = network(layer([[1000]]), output_names=("thrust",))
     with pytest.raises(QffError, match=r"thrust could grow past 31 bits.*larger gain"):
-        Quantizer(net, ranges=[(0, 1)], output_counts=counts(1e-8)).fit()
+        fit(Quantizer(net, ranges=[(0, 1)], output_counts=counts(1e-8)))
