@@ -56,6 +56,8 @@ def load_network(
         raise QffError(f"{prefix}{error}") from error.__cause__
     except PermissionError as error:
         raise QffError(f"{error.filename or path}: {error.strerror}") from None
+    except MemoryError:
+        raise
     except Exception as error:  # On a damaged file, each library raises errors of its own.
         problem = f"{type(error).__name__}: {first_line(error)}"
         raise QffError(f"{prefix}the model cannot be read; it is damaged or of another kind ({problem})") from error
