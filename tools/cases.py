@@ -30,20 +30,35 @@ class Case:
     peers: dict[str, dict[str, float]]
 
 
-def read_cases(folder: Path, names: Sequence[str] = ()) -> Iterator[Case]:
+def case_folders(folder: Path, names: Sequence[str] = ()) -> list[Path]:
     """The cases in ``folder`` by name, or only those in ``names``."""
     found = {path.parent.name for file in ("case.json", "model.json") for path in folder.glob(f"*/{file}")}
     if missing := sorted(set(names) - found):
         raise QffError(f"{folder} has no case named {', '.join(missing)}")
     if not found:
         raise QffError(f"{folder} has no cases: each is a folder with a case.json or a model.json")
-    return (read_case(folder / name) for name in names or sorted(found))
+    return [folder / name for name in names or sorted(found)]
+
+
+def read_cases(folder: Path, names: Sequence[str] = ()) -> Iterator[Case]:
+    return map(read_case, case_folders(folder, names))
+
+
+def _about(folder: Path) -> dict[str, Any]:
+    path = folder / "case.json"
+    return json.loads(path.read_bytes()) if path.exists() else _PLAIN_CASE
+
+
+def command_lines(folder: Path) -> dict[str, list[str]]:
+    """For each of a case's models, the arguments of ``qff quantize``."""
+    about = _about(folder)
+    rows = ["--calibration", str(folder / about["calibration"])] if "calibration" in about else []
+    return {model: [str(folder / model), *rows, *about.get("flags", {}).get(model, [])] for model in about["models"]}
 
 
 def read_case(folder: Path) -> Case:
     """Reads the first of the case's models."""
-    path = folder / "case.json"
-    about: dict[str, Any] = json.loads(path.read_bytes()) if path.exists() else _PLAIN_CASE
+    about = _about(folder)
     model = about["models"][0]
     flags = about.get("flags", {}).get(model, [])
     pairs = zip(flags[::2], flags[1::2], strict=True)
