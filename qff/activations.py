@@ -1,4 +1,4 @@
-"""The float definition of each activation."""
+"""All that is known of each activation as a function of real numbers."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qff.arrays import Floats
+from qff.arrays import Floats, Interval
 from qff.errors import QffError
+
+_GELU_GAIN, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
 
 
 class Ramp(NamedTuple):
@@ -19,15 +21,38 @@ class Ramp(NamedTuple):
     gain: float = 1.0
     offset: float = 0.0
 
+    @property
+    def corners(self) -> list[float]:
+        """The values of ``z`` between which it is not flat."""
+        return sorted((limit - self.offset) / self.gain for limit in self[:2]) if self.gain else [0.0, 0.0]
+
+
+class Smooth(NamedTuple):
+    """Any other activation of one value. Its functions take ``z``, then the parameters."""
+
+    function: Callable[..., Floats]
+    derivative: Callable[..., Floats]
+    joints: tuple[float, ...]  # Between these, the derivative is monotonic.
+    turn: float = 0.0  # The function is monotonic on each side of this.
+    saturation: tuple[float, float] | None = None  # For an S-curve up to 1: half its curved part, and its low limit.
+
 
 def _sigmoid(z: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -z))
 
 
-def _gelu(z: Floats) -> Floats:
+def _normal_below(z: Floats) -> Floats:
     from scipy.special import ndtr  # Slow to import, and most networks do without.
 
-    return z * ndtr(z)
+    return ndtr(z)
+
+
+def _gelu_gate(z: Floats) -> Floats:
+    return _sigmoid(_GELU_GAIN * (z + _GELU_CUBIC * z**3))
+
+
+def _gated_slope(gate: Floats, z_times_rate: Floats) -> Floats:
+    return gate * (1 + z_times_rate * (1 - gate))
 
 
 def _softmax(z: Floats) -> Floats:
@@ -43,24 +68,47 @@ _RAMPS: dict[str, Callable[..., Ramp]] = {
     "hard_sigmoid": lambda gain, offset: Ramp(0.0, 1.0, gain, offset),
     "clip": Ramp,
 }
-_CURVES: dict[str, Callable[..., Floats]] = {
-    "leaky_relu": lambda z, slope: np.where(z > 0, z, slope * z),
-    "tanh": np.tanh,
-    "sigmoid": _sigmoid,
-    "elu": lambda z, alpha: np.where(z > 0, z, alpha * np.expm1(np.minimum(z, 0))),
-    "silu": lambda z: z * _sigmoid(z),
-    "gelu": _gelu,
-    "gelu_tanh": lambda z: z * _sigmoid(math.sqrt(8 / math.pi) * (z + 0.044715 * z**3)),
-    "softplus": lambda z: np.logaddexp(0, z),
-    "softmax": _softmax,
+_SMOOTH = {
+    "leaky_relu": Smooth(
+        lambda z, slope: np.where(z > 0, z, slope * z), lambda z, slope: np.where(z > 0, 1.0, slope), joints=(0.0,)
+    ),
+    "tanh": Smooth(np.tanh, lambda z: 1 - np.tanh(z) ** 2, joints=(0.0,), saturation=(6.0, -1.0)),
+    "sigmoid": Smooth(_sigmoid, lambda z: (1 - np.tanh(z / 2) ** 2) / 4, joints=(0.0,), saturation=(12.0, 0.0)),
+    "elu": Smooth(
+        lambda z, alpha: np.where(z > 0, z, alpha * np.expm1(np.minimum(z, 0))),
+        lambda z, alpha: np.where(z > 0, 1.0, alpha * np.exp(np.minimum(z, 0))),
+        joints=(0.0,),
+    ),
+    "silu": Smooth(
+        lambda z: z * _sigmoid(z),
+        lambda z: _gated_slope(_sigmoid(z), z),
+        joints=(-2.3993572805154675, 2.3993572805154675),
+        turn=-1.2784645,
+    ),
+    "gelu": Smooth(
+        lambda z: z * _normal_below(z),
+        lambda z: _normal_below(z) + z * np.exp(-z * z / 2) / math.sqrt(2 * math.pi),
+        joints=(-math.sqrt(2), math.sqrt(2)),
+        turn=-0.7517915,
+    ),
+    "gelu_tanh": Smooth(
+        lambda z: z * _gelu_gate(z),
+        lambda z: _gated_slope(_gelu_gate(z), _GELU_GAIN * (z + 3 * _GELU_CUBIC * z**3)),
+        joints=(-1.4185040087908283, 1.4185040087908283),
+        turn=-0.7524614,
+    ),
+    "softplus": Smooth(lambda z: np.logaddexp(0, z), _sigmoid, joints=()),
 }
 _DEFAULT_PARAMETERS = {"leaky_relu": (0.01,), "elu": (1.0,), "hard_sigmoid": (1 / 6, 0.5), "clip": (-1.0, 1.0)}
-NAMES = (*_RAMPS, *_CURVES)
+NAMES = (*_RAMPS, *_SMOOTH, "softmax")
 
 
 @dataclass(frozen=True)
 class Activation:
-    """Parameters: ``leaky_relu`` (slope), ``elu`` (alpha), ``hard_sigmoid`` (gain, offset), ``clip`` (low, high)."""
+    """Parameters: ``leaky_relu`` (slope), ``elu`` (alpha), ``hard_sigmoid`` (gain, offset), ``clip`` (low, high).
+
+    Softmax is neither a ramp nor smooth. It acts along the last axis.
+    """
 
     name: str
     parameters: tuple[float, ...] = ()
@@ -84,10 +132,33 @@ class Activation:
         """The activation as a clipped line, if it is one."""
         return _RAMPS[self.name](*self.parameters) if self.name in _RAMPS else None
 
+    @property
+    def smooth(self) -> Smooth | None:
+        return _SMOOTH.get(self.name)
+
     def __call__(self, z: Floats) -> Floats:
         if ramp := self.ramp:
             return np.clip(ramp.gain * z + ramp.offset, ramp.low, ramp.high)
-        return _CURVES[self.name](z, *self.parameters)
+        return self.smooth.function(z, *self.parameters) if self.smooth else _softmax(z)
+
+    def derivative(self, z: Floats) -> Floats:
+        if ramp := self.ramp:
+            first, last = ramp.corners
+            return np.where((first < z) & (z < last), ramp.gain, 0.0)
+        return _SMOOTH[self.name].derivative(z, *self.parameters)
+
+    def backward(self, z: Floats, gradient: Floats) -> Floats:
+        """From a gradient by the activation's result to the gradient by ``z``."""
+        if self.name != "softmax":
+            return gradient * self.derivative(z)
+        shares = _softmax(z)
+        return shares * (gradient - (shares * gradient).sum(axis=-1, keepdims=True))
+
+    def interval(self, z: Interval) -> Interval:
+        """The least and the greatest result over each interval."""
+        if self.name == "softmax":
+            return Interval(np.zeros_like(z.low), np.ones_like(z.low))
+        return Interval.spanning(self(np.array([*z, np.clip(self.smooth.turn if self.smooth else 0.0, *z)])))
 
 
 LINEAR = Activation("linear")

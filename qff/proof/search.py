@@ -15,7 +15,6 @@ from qff.units import in_physical_units
 _MOST_VALUES = 1 << 20  # In one batch of rows.
 _CLIMBERS, _ROUNDS = 128, 6  # For each output at the start. Each round drops the worse half.
 _BROOD = 24
-_NUDGE = 1e-6
 _NEARLY_HALF, _COARSE = 0.499, 8
 
 
@@ -152,8 +151,6 @@ class Search:
                 values = layer.activation(befores[-1])
             gradient = (aims[:, None] % outputs == np.arange(outputs)) * self.network.output_map.scale
             for (weights, _), layer, z in reversed(list(zip(lines, layers, befores, strict=True))):
-                # The Jacobian of every activation is symmetric, so a difference along the gradient applies it.
-                size = np.abs(gradient).max(axis=1, keepdims=True) / _NUDGE + 1e-300
-                gradient = (layer.activation(z + gradient / size) - layer.activation(z)) * size @ weights
+                gradient = layer.activation.backward(z, gradient) @ weights
             gradients.append(np.nan_to_num(gradient))
         return gradients

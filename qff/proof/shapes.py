@@ -12,36 +12,6 @@ from qff.arrays import Floats
 from qff.proof.forms import Span, Unprovable, slack
 
 _FLAT_BEYOND = 30.0
-_GELU_GAIN, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
-_sigmoid = Activation("sigmoid")
-
-
-def _gated_slope(gate: Floats, z_times_rate: Floats) -> Floats:
-    return gate * (1 + z_times_rate * (1 - gate))
-
-
-def _gelu_slope(z: Floats) -> Floats:
-    from scipy.special import ndtr
-
-    return ndtr(z) + z * np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
-
-
-def _gelu_tanh_slope(z: Floats) -> Floats:
-    gate = _sigmoid(_GELU_GAIN * (z + _GELU_CUBIC * z**3))
-    return _gated_slope(gate, _GELU_GAIN * (z + 3 * _GELU_CUBIC * z**3))
-
-
-# Each derivative, and the joints between which it is monotonic.
-_CURVES: dict[str, tuple[Callable[..., Floats], tuple[float, ...]]] = {
-    "leaky_relu": (lambda z, slope: np.where(z > 0, 1.0, slope), (0.0,)),
-    "tanh": (lambda z: 1 - np.tanh(z) ** 2, (0.0,)),
-    "sigmoid": (lambda z: (1 - np.tanh(z / 2) ** 2) / 4, (0.0,)),
-    "elu": (lambda z, alpha: np.where(z > 0, 1.0, alpha * np.exp(np.minimum(z, 0))), (0.0,)),
-    "silu": (lambda z: _gated_slope(_sigmoid(z), z), (-2.3993572805154675, 2.3993572805154675)),
-    "gelu": (_gelu_slope, (-math.sqrt(2), math.sqrt(2))),
-    "gelu_tanh": (_gelu_tanh_slope, (-1.4185040087908283, 1.4185040087908283)),
-    "softplus": (_sigmoid, ()),
-}
 
 
 class Shape:
@@ -50,17 +20,14 @@ class Shape:
     def __init__(self, activation: Activation) -> None:
         self.function = activation
         self.straight = bool(activation.ramp) or activation.name == "leaky_relu"
-        self.derivative: Callable[[Floats], Floats]
+        self.derivative = activation.derivative
         if ramp := activation.ramp:
-            corners = sorted((limit - ramp.offset) / ramp.gain for limit in ramp[:2]) if ramp.gain else [0.0, 0.0]
-            self.derivative = lambda z: np.where((corners[0] < z) & (z < corners[1]), ramp.gain, 0.0)
-            joints = tuple(filter(math.isfinite, corners))
+            joints = tuple(filter(math.isfinite, ramp.corners))
             self._offset = abs(ramp.offset) + sum(
                 abs(limit) for limit in ramp[:2] if math.isfinite(limit) and ramp.offset
             )
-        elif activation.name in _CURVES:
-            derivative, joints = _CURVES[activation.name]
-            self.derivative = lambda z: derivative(z, *activation.parameters)
+        elif activation.smooth:
+            joints = activation.smooth.joints
             self._offset = 0.0 if self.straight else 1.0
         else:
             raise Unprovable

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qff.arrays import Floats, Ints
+from qff.arrays import Floats, Interval, Ints
 from qff.network import Layer, Network
 from qff.overflow import SMALL_INT, OverflowRisk, check_overflow
 from qff.program import IntegerLayer, Program, Scale
 from qff.quantizer.curves import code_scale, encode_activation
 from qff.quantizer.equalise import Reader
-from qff.quantizer.extents import Interval, layer_extents
+from qff.quantizer.extents import layer_extents
 from qff.quantizer.headroom import Headroom, covering
 from qff.quantizer.importance import importances, of_neurons
 from qff.quantizer.inputs import encode_inputs
@@ -123,4 +123,4 @@ def _reach(layer: Layer, codes: Scale, reader: Reader, caution: _Caution) -> Int
     """Bounds on the layer's values before its activation, over every possible code."""
     centre: Floats = layer.weights @ codes.zero + layer.bias
     radius = np.abs(layer.weights) @ np.abs(codes.step) * (reader.top + 1) / 2 * caution.growth
-    return centre - radius, centre + radius
+    return Interval(centre - radius, centre + radius)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from qff.activations import Activation, Ramp
-from qff.arrays import Floats
+from qff.arrays import Floats, Interval
 from qff.errors import QffError
 from qff.program import Scale
 from qff.quantizer.decimals import preferred, round_down
 from qff.quantizer.equalise import Reader, equalised
-from qff.quantizer.extents import Extent, Interval
+from qff.quantizer.extents import Extent
 from qff.quantizer.rescale import least_step
 from qff.quantizer.tables import SEGMENT, Encoding, smooth_curve, tailed_table
 from qff.stages import Curve
@@ -46,7 +46,7 @@ def _ramp(ramp: Ramp, extent: Extent, reach: Interval, reader: Reader) -> Encodi
     zero = round_down(floor, np.maximum((high - floor) / 10, np.abs(floor) * 1e-6))
     if not flag_below:
         zero = np.where(floor - ramp.low > (high - floor) / 2, np.maximum(zero, ramp.low), ramp.low)
-    least, top = np.maximum(least_step((ends[0], ends[1]), zero), _FLOAT64_MARGIN * np.abs(zero)), reader.top
+    least, top = np.maximum(least_step(Interval(*ends), zero), _FLOAT64_MARGIN * np.abs(zero)), reader.top
     while top > 1 and (least * top > ramp.high - zero).any():
         top >>= 1
     step = (ramp.high - zero) / top

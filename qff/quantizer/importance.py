@@ -6,7 +6,6 @@ from qff.arrays import Floats
 from qff.network import Network
 
 PROBES = 4  # Random mixes of the outputs, which stand in for one backward pass for each.
-_NUDGE = 1e-4
 
 
 def importances(network: Network, rows: Floats, typical: int) -> list[Floats]:
@@ -21,12 +20,8 @@ def importances(network: Network, rows: Floats, typical: int) -> list[Floats]:
         spread = outputs[:typical].std(axis=0) + outputs.std(axis=0) / 100
         gradients /= np.where(np.ptp(outputs, axis=0) > 1e-9 * np.abs(outputs[0]) + 1e-100, spread, np.inf)
     found = []
-    for layer, (before, after) in zip(reversed(network.layers), reversed(trace), strict=True):
-        if layer.activation.name == "softmax":
-            gradients = after * (gradients - (after * gradients).sum(axis=-1, keepdims=True))
-        else:
-            nudge = _NUDGE * (before.std(axis=0) + 1e-8 * np.abs(before[0]) + 1e-30)
-            gradients *= (layer.activation(before + nudge) - after) / nudge
+    for layer, (before, _) in zip(reversed(network.layers), reversed(trace), strict=True):
+        gradients = layer.activation.backward(before, gradients)
         gradients /= np.abs(gradients).max() or 1  # Only ratios matter, and deep networks would underflow.
         parts = np.split((gradients**2).mean(axis=0).T, [typical], axis=1)
         found.append(np.hstack([part / (part.mean() or 1) for part in parts]))

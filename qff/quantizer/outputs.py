@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qff.activations import Ramp
-from qff.arrays import Floats, Ints
+from qff.arrays import Floats, Interval, Ints
 from qff.errors import QffError
 from qff.limits import MAX_CLASSES
 from qff.network import Network, OutputMap
@@ -20,7 +20,7 @@ from qff.program import Scale
 from qff.quantizer.curves import code_scale, encode_activation
 from qff.quantizer.decimals import round_down
 from qff.quantizer.equalise import Reader
-from qff.quantizer.extents import Extent, Interval
+from qff.quantizer.extents import Extent
 from qff.quantizer.rescale import least_step, nearest_rescale
 from qff.stages import PROBABILITY_BITS, Curve, Finish, Outputs, Rescale, Softmax
 from qff.units import Counts
@@ -103,8 +103,8 @@ def _unit(network: Network, ends: Floats, limits: Floats, counts: Counts | None)
         too_large = np.abs(counts.unrounded(np.vstack([ends, limited]))).max(axis=0) >= SMALL_INT
     else:
         least = np.maximum(
-            least_step((ends[0], ends[1]), 0.0, SMALL_INT // 4),
-            least_step((limited[0], limited[1]), 0.0, EXACT_IN_FLOAT32),
+            least_step(Interval(*ends), 0.0, SMALL_INT // 4),
+            least_step(Interval(*limited), 0.0, EXACT_IN_FLOAT32),
         )
         exponent = np.ceil(np.log2(np.maximum(least, 2.0**MIN_EXPONENT))).astype(np.int64)
         outputs, unit = Outputs(exponent), Scale(np.ldexp(1.0, exponent), np.zeros(network.outputs))

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from qff.arrays import Floats, Ints
+from qff.arrays import Floats, Interval, Ints
 from qff.overflow import SMALL_INT
-from qff.quantizer.extents import Interval
 from qff.stages import Rescale
 
 MAX_SHIFT = 30

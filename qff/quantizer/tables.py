@@ -6,16 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from qff.activations import Activation
-from qff.arrays import Floats, Ints
+from qff.arrays import Floats, Interval, Ints
 from qff.program import Scale
-from qff.quantizer.extents import Extent, Interval, image
+from qff.quantizer.extents import Extent
 from qff.quantizer.rescale import least_step
 from qff.stages import Curve
 from uqff.layout import S_CURVE_SEGMENTS, TABLE_FRACTION_BITS
 
 SEGMENT = 1 << TABLE_FRACTION_BITS
 MAX_SEGMENTS = S_CURVE_SEGMENTS  # Exactly this many, with no tail and no flags, is the kernels' fast path.
-_SATURATING = {"tanh": (6.0, -1.0), "sigmoid": (12.0, 0.0)}  # Half the domain, and the lower limit.
 _FEW_SEGMENTS = 64
 _CURVED_WITHIN = 24.0
 _MAX_ZOOM_BITS = 24
@@ -29,8 +28,8 @@ class Encoding(NamedTuple):
 
 def smooth_curve(activation: Activation, extent: Extent, reach: Interval, top: int) -> Encoding:
     least = float(least_step(reach, 0.0).max())
-    if activation.name in _SATURATING:
-        shared = _saturating(activation, least, top)
+    if activation.smooth and activation.smooth.saturation:
+        shared = _saturating(activation, *activation.smooth.saturation, least, top)
     else:
         shared = _rectifying(activation, extent.wanted, least, top)
     zoom = _zoom(activation, shared, extent.proven, reach)
@@ -43,8 +42,7 @@ def smooth_curve(activation: Activation, extent: Extent, reach: Interval, top: i
     )
 
 
-def _saturating(activation: Activation, least: float, top: int) -> Encoding:
-    half, low = _SATURATING[activation.name]
+def _saturating(activation: Activation, half: float, low: float, least: float, top: int) -> Encoding:
     # Values too large for the usual step take fewer segments, and at worst a wider domain.
     segments = int(np.clip(half / SEGMENT / max(least, 1e-30), 1, MAX_SEGMENTS // 2)) * 2
     step = max(2 * half / SEGMENT / segments, least)
@@ -60,7 +58,7 @@ def _saturating(activation: Activation, least: float, top: int) -> Encoding:
 def _rectifying(activation: Activation, wanted: Interval, least: float, top: int) -> Encoding:
     """Takes the finest power of two for a step that holds the values, so that layers often share a table."""
     domain = min(float(wanted[0].min()), 0.0), max(float(wanted[1].max()), 0.0)
-    low, high = image(activation, (np.array(domain[:1]), np.array(domain[1:])))
+    low, high = activation.interval(Interval(np.array(domain[:1]), np.array(domain[1:])))
     step = 2.0 ** math.ceil(math.log2(max(1.01 * float((high - low)[0]) / top, 4 * least, 2.0**-24)))
     while not (encoding := _rectifying_at(activation, domain, step, least, top)):
         step *= 2
