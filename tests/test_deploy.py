@@ -1,4 +1,4 @@
-"""deploy and verify, through the real mpremote, against the Unix port on a pseudo-terminal."""
+"""deploy and verify, against the Unix port on a pseudo-terminal."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import qff
-from qff.board import connection, deploy
+from qff.board import connection, deploy, verify
 from tests.commands import fails, succeeds
 from tests.examples import THRUST
 from tools.environment import ROOT
@@ -127,9 +127,9 @@ def test_a_pulled_cable_leaves_a_working_set(models, flash, tmp_path, monkeypatc
     assert (thrust_after_restart(cut), contents(cut).keys()) == (17.7, contents(flash).keys())
 
 
-@pytest.mark.parametrize(("renames", "thrust"), [(0, 1.8), (1, 1.8), (2, 17.7), (3, 17.7)])
+@pytest.mark.parametrize("renames", range(5))
 @pytest.mark.parametrize("new_uqff", [False, True])
-def test_power_lost_during_the_swap_is_survived(new_uqff, renames, thrust, models, flash, tmp_path, monkeypatch):
+def test_power_lost_during_the_swap_is_survived(new_uqff, renames, models, flash, tmp_path, monkeypatch):
     on(flash, succeeds, "deploy", models / "thrust.qff")
     names = contents(flash).keys()
     if new_uqff:
@@ -137,15 +137,35 @@ def test_power_lost_during_the_swap_is_survived(new_uqff, renames, thrust, model
     dying = f"""
 real, left = os.rename, [{renames}]
 def rename(source, target):
-    if target == 'thrust.qff': os.remove(target)  # As FAT does.
     if not left[0]: os.system('kill -9 $PPID')
     left[0] -= 1
     real(source, target)
 fake.rename = rename"""
     on(flash, fails, "deploy", models / "newer" / "thrust.qff", setup=with_free_blocks(9999) + dying)
-    assert thrust_after_restart(shutil.copytree(flash, tmp_path / "restarted")) == thrust
-    on(flash, succeeds, "deploy", models / "thrust.qff")
-    assert (thrust_after_restart(flash), contents(flash).keys()) == (1.8, names)
+    assert thrust_after_restart(shutil.copytree(flash, tmp_path / "restarted")) == 1.8
+    on(flash, succeeds, "deploy", models / "newer" / "thrust.qff")
+    assert (thrust_after_restart(flash), contents(flash).keys()) == (17.7, names)
+
+
+@pytest.mark.parametrize(
+    ("rows", "reading"),
+    [
+        ("0.8,10000\n1.2,30000.5", "They were read as physical values, rounded to counts.\n"),
+        ("80,1000000\n120,3000000", "They were read as counts, and again as physical values, rounded to counts.\n"),
+        ("1,10000\n0,1e300", "They were read as physical values, rounded to counts.\n"),
+    ],
+)
+def test_verify_takes_counts_and_physical_rows(rows, reading, models, flash, tmp_path):
+    (tmp_path / "rows.csv").write_text(f"mach,altitude_ft\n{rows}\n")
+    on(flash, succeeds, "deploy", models / "it's counts.qff")
+    printed = on(flash, succeeds, "verify", models / "it's counts.qff", "--rows", tmp_path / "rows.csv")
+    assert printed.startswith(f"All 2 rows match the host bit for bit.\n{reading}")
+
+
+def test_whole_rows_are_run_in_both_readings(models, tmp_path):
+    (tmp_path / "rows.csv").write_text("altitude_ft,mach\n10000,1\n")
+    found = verify.readings(qff.load(models / "it's counts.qff"), tmp_path / "rows.csv", None)
+    assert [rows.tolist() for rows in found.values()] == [[[1, 10000]], [[100, 1000000]]]
 
 
 def test_short_flash_gets_a_lean_library_or_a_refusal(models, flash):
@@ -154,6 +174,11 @@ def test_short_flash_gets_a_lean_library_or_a_refusal(models, flash):
     assert "Flash is short" in on(flash, succeeds, "deploy", models / "thrust.qff", setup=with_free_blocks(150))
     assert not (flash / "uqff" / "thumb.py").exists()
     assert thrust_after_restart(flash) == 1.8
+
+
+@pytest.mark.parametrize(("name", "cause"), [("thrust.bin", "must end in .qff"), ("a\\b.qff", "backslash")])
+def test_a_bad_name_is_refused_before_a_board_is_touched(name, cause, models, tmp_path):
+    assert cause in fails("deploy", shutil.copy(models / "thrust.qff", tmp_path / name), "--port", tmp_path / "absent")
 
 
 def test_no_board_or_several(models, monkeypatch, tmp_path):

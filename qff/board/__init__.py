@@ -1,1 +1,1 @@
-"""Talking to a board, through mpremote."""
+"""Deploying to a board and verifying there, over its serial port."""

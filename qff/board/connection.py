@@ -1,69 +1,24 @@
-"""Finds a board, and calls the functions of ``micropython/agent.py`` on it."""
+"""Finds a board and lends it out. However that ends, the board is given its restart."""
 
-import ast
 import contextlib
-import hashlib
-import io
+import functools
 import os
+import signal
+import threading
+import time
 from collections.abc import Callable, Iterator
-from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
-from mpremote.transport import TransportError, TransportExecError
-from mpremote.transport_serial import SerialTransport
 from serial.tools.list_ports import comports
 
-import uqff
+from qff.board.board import Board
+from qff.board.console import Console, NoPrompt
+from qff.board.link import BoardRaised, Dropped, Garbled
 from qff.errors import QffError
 
-_READ_TIMEOUT_S = 2
-_CALL_TIMEOUT_S = 60
-_CHUNK_BYTES = 1024
+RETURN_LIMIT_S = 10.0
 
-
-class BoardRaised(QffError):
-    """The last line of a traceback on the board."""
-
-
-def _last_line(traceback: str) -> str:
-    return traceback.strip().splitlines()[-1]
-
-
-class Board:
-    def __init__(self, transport: SerialTransport, is_hardware: bool) -> None:
-        self._transport = transport
-        with contextlib.redirect_stdout(io.StringIO()):  # mpremote prints what it did not expect.
-            # A soft reset stops timers and frees the heap, but it would end the Unix port.
-            transport.enter_raw_repl(soft_reset=is_hardware)
-            facts = "__import__('sys').platform, getattr(__import__('sys').implementation, '_mpy', 0)"
-            platform, mpy = transport.eval(f"({facts})")
-            self.is_microcontroller = platform not in ("linux", "darwin")
-            if self.is_microcontroller and not is_hardware:
-                transport.enter_raw_repl(soft_reset=True)
-        self.backends = uqff.backends(platform, mpy)
-        transport.exec(f"_qff = {{}}; exec({(files(__package__) / 'micropython/agent.py').read_text()!r}, _qff)")
-        self.call("forget")
-
-    def call(self, function: str, *arguments: Any) -> Any:
-        printed, error = self._transport.exec_raw(f"print(repr(_qff[{function!r}](*{arguments!r})))", _CALL_TIMEOUT_S)
-        if error:
-            raise BoardRaised(_last_line(error.decode(errors="replace")))
-        return ast.literal_eval(printed.decode().splitlines()[-1])
-
-    def holds(self, path: str, data: bytes) -> bool:
-        return (
-            self.call("exists", path) and self._transport.fs_hashfile(path, "sha256") == hashlib.sha256(data).digest()
-        )
-
-    def write(self, path: str, data: bytes, progress: Callable[[int, int], None] | None = None) -> None:
-        self._transport.fs_writefile(path, data, _CHUNK_BYTES, progress)
-        if not self.holds(path, data):
-            raise QffError(f"{path} arrived damaged on the board; check the cable and try again")
-
-    def leave(self) -> None:
-        self.call("forget")
-        self._transport.exec("del _qff")
-        self._transport.exit_raw_repl()
+T = TypeVar("T")
 
 
 def _only_port() -> str:
@@ -76,25 +31,83 @@ def _only_port() -> str:
     return ports[0].device
 
 
+def _listed(port: str) -> Any:
+    return next((known for known in comports() if os.path.realpath(known.device) == os.path.realpath(port)), None)
+
+
+def _await_return(listed: Any) -> str | None:
+    """The port at which the same USB device is back after a restart."""
+    deadline = time.monotonic() + RETURN_LIMIT_S
+    while listed and listed.vid is not None and time.monotonic() < deadline:
+        for known in comports():
+            same = all(getattr(known, key) == getattr(listed, key) for key in ("vid", "serial_number", "location"))
+            if same and (os.name == "nt" or os.access(known.device, os.R_OK | os.W_OK)):
+                return known.device
+        time.sleep(0.1)
+    return None
+
+
 @contextlib.contextmanager
-def connect(port: str | None) -> Iterator[Board]:
-    port = port or _only_port()
+def _ending_signals(handler: Any) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, handler) for number in numbers}
     try:
-        transport = SerialTransport(port, timeout=_READ_TIMEOUT_S)
-    except (TransportError, ValueError):
-        raise QffError(f"cannot open {port}: check the name, your permissions, and that nothing else uses it") from None
-    try:
-        board = Board(transport, os.path.realpath(port) in (os.path.realpath(known.device) for known in comports()))
-        try:
-            yield board
-        except QffError:
-            board.leave()
-            raise
-        board.leave()
-    except TransportExecError as error:
-        raise QffError(f"the board on {port} raised {_last_line(str(error.error_output))}") from None
-    except (TransportError, OSError) as error:
-        raise QffError(f"lost MicroPython on {port} ({error}); check the cable and try again") from None
+        yield
     finally:
-        with contextlib.suppress(OSError):
-            transport.close()
+        for number, restored in earlier.items():
+            signal.signal(number, restored)
+
+
+class _Visits:
+    def __init__(self, port: str, ask: Callable[[], None]) -> None:
+        self.port, self.state = port, ""
+        self.can_reconnect = True
+        self._listed, self._ask = _listed(port), functools.cache(ask)
+
+    def visit(self, work: Callable[[Board], T], suspect_watchdog: bool) -> T:
+        terminal = Console(self.port)
+        board = Board(terminal, self._ask)
+        try:
+            with _ending_signals(signal.default_int_handler):
+                board.take_over(self._listed, suspect_watchdog)
+                return work(board)
+        except BoardRaised as error:
+            raise QffError(f"the board on {self.port} raised {error}") from None
+        except OSError:
+            self.can_reconnect = False
+            raise Dropped(f"lost {self.port}; check the cable and the power, and restart the board") from None
+        finally:
+            # Closed at once: a USB port that is held open comes back by another name.
+            with _ending_signals(signal.SIG_IGN), contextlib.closing(terminal):
+                self.state = ""
+                with contextlib.suppress(OSError):
+                    self.state = board.leave()
+            if port := _await_return(self._listed):  # Also for the user's next command.
+                self.port, self.can_reconnect = port, True
+
+
+def on_board(port: str | None, work: Callable[[Board], T], ask: Callable[[], None], tell: Callable[[str], None]) -> T:
+    """Runs ``work``, which must bear repeating: a watchdog may only show itself by restarting the board.
+
+    ``ask`` is as for ``Board``. ``tell`` is given the state in which the board is left.
+    """
+    visits = _Visits(port or _only_port(), ask)
+    try:
+        try:
+            return visits.visit(work, suspect_watchdog=False)
+        except Dropped as error:
+            if not visits.can_reconnect:
+                raise
+            first = error
+        try:
+            return visits.visit(work, suspect_watchdog=True)
+        except (Dropped, Garbled) as error:
+            raise QffError(
+                f"{first}. On a second try, with machine.WDT fed: {error}. A watchdog that is very short or outside "
+                "the chip does this, and so does a weak supply; start the board without its program"
+            ) from None
+        except NoPrompt as error:
+            raise QffError(f"{first}. After that, {error}") from None
+    finally:
+        if visits.state:
+            tell(visits.state)

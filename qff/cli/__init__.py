@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from qff.cli import options
+from qff.cli import boards, options
 from qff.cli.guards import Commands
 from qff.cli.options import FILE, by_name
 from qff.errors import QffError
@@ -119,16 +119,17 @@ def report(model: Path, against: Path, rows: Path, target: Path, columns: list[s
 @main.command()
 @click.argument("model", type=FILE)
 @options.port
-def deploy(model: Path, port: str | None) -> None:
-    """Copy uqff and a model to a board, and load it there."""
-    from qff.board.connection import connect
-    from qff.board.deploy import deploy_model
-    from qff.cli.progress import progress_bar
+@boards.yes
+def deploy(model: Path, port: str | None, yes: bool) -> None:
+    """Copy uqff and a model to a board, load it there, and restart the board."""
+    from qff.board.deploy import STAGING, check_name, deploy_model
     from qff.model import load
 
     quantized = load(model)
-    with connect(port) as board, progress_bar("Copying") as progress:
-        deployed = deploy_model(board, quantized, model.name, progress)
+    check_name(model.name)
+    deployed = boards.run(port, yes, "Copying", lambda board, bar: deploy_model(board, quantized, model.name, bar))
+    if deployed.untidy:
+        click.echo(f"The next deploy will clear {STAGING} away; this one could not: {deployed.untidy}", err=True)
     if deployed.lean:
         click.echo("Flash is short, so uqff is there without comments or spare back ends.")
     click.echo(f"{model.name} is on the board, and passed its self-test on the {deployed.backend} back end.")
@@ -138,14 +139,15 @@ def deploy(model: Path, port: str | None) -> None:
 @main.command()
 @click.argument("model", type=FILE)
 @options.port
-@click.option("--rows", type=FILE, metavar="ROWS", help="Rows as for `qff run`. [default: drawn from the ranges]")
+@click.option("--rows", type=FILE, metavar="ROWS", help="Inputs, physical or counts. [default: drawn from the ranges]")
 @options.columns
 @click.option("--rate", type=float, metavar="HZ", help="Fail if too slow for this rate.")
-def verify(model: Path, port: str | None, rows: Path | None, columns: list[str] | None, rate: float | None) -> None:
-    """Run a deployed model on the board, and compare every bit."""
-    from qff.board.connection import connect
-    from qff.board.verify import probing_rows, verify_model
-    from qff.cli.progress import progress_bar
+@boards.yes
+def verify(
+    model: Path, port: str | None, rows: Path | None, columns: list[str] | None, rate: float | None, yes: bool
+) -> None:
+    """Run a deployed model on the board, compare every bit, and restart the board."""
+    from qff.board.verify import probing_rows, readings, verify_model
     from qff.model import load
 
     if rate is not None and not rate > 0:
@@ -153,11 +155,14 @@ def verify(model: Path, port: str | None, rows: Path | None, columns: list[str] 
     if columns and not rows:
         raise QffError("--columns picks from --rows, and there are none")
     quantized = load(model)
-    inputs = quantized.read_inputs(rows, columns) if rows else probing_rows(quantized)
-    with connect(port) as board, progress_bar("Running") as progress:
-        result = verify_model(board, quantized, model.name, inputs, progress)
+    inputs = readings(quantized, rows, columns) if rows else {"": probing_rows(quantized)}
+    result = boards.run(
+        port, yes, "Running", lambda board, bar: verify_model(board, quantized, model.name, inputs, bar)
+    )
+    click.echo(f"All {max(map(len, inputs.values())):,} rows match the host bit for bit.")
+    if any(inputs):
+        click.echo(f"They were read {', and again '.join(inputs)}.")
     click.echo(
-        f"All {len(inputs):,} rows match the host bit for bit.\n"
         f"Back end: {result.backend}\n"
         f"Slowest inference: {result.slowest_us:,} us\n"
         f"Heap used: {result.heap_bytes:,} bytes by uqff and the model, {result.allocated_bytes:,} by the runs"

@@ -1,4 +1,4 @@
-"""The board's half of deploy and verify. MicroPython source, sent as text and never imported on the host."""
+"""The board's half of deploy and verify. MicroPython source, sent to ``server.py``."""
 
 import gc
 import os
@@ -10,8 +10,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    def checksum(data: bytes) -> int: ...  # From server.py.
+
+
 _FOLDER = 0x4000
+_ENOENT, _EEXIST = 2, 17
 _loaded: "list[Any]" = []
+_open_files: "list[Any]" = []
 
 
 def flash() -> tuple[int, int]:
@@ -20,40 +25,100 @@ def flash() -> tuple[int, int]:
     return facts[1], facts[4]
 
 
-def exists(path: str) -> bool:
+def kind(path: str) -> str | None:
+    """A failure to find out is not taken for absence."""
     try:
-        os.stat(path)
-    except OSError:
-        return False
-    return True
+        return "folder" if os.stat(path)[0] & _FOLDER else "file"
+    except OSError as error:
+        if error.errno != _ENOENT:
+            raise
+        return None
 
 
 def _entries(folder: str) -> list[tuple[str, bool]]:
-    return [(entry[0], entry[1] == _FOLDER) for entry in os.ilistdir(folder) if entry[0] not in (".", "..")]
+    found: list[tuple[str, bool]] = []
+    listing = os.ilistdir(folder)
+    while True:
+        try:
+            entry = next(listing)
+        except StopIteration:
+            return found
+        except UnicodeError:  # A name that a PC wrote on FAT.
+            continue
+        if entry[0] not in (".", ".."):
+            found.append((entry[0], entry[1] == _FOLDER))
 
 
-def remove_tree(folder: str) -> None:
-    if exists(folder):
-        for name, is_folder in _entries(folder):
-            (remove_tree if is_folder else os.remove)(folder + "/" + name)
-        os.rmdir(folder)
+def names(folder: str) -> list[str]:
+    return sorted(name for name, _ in _entries(folder)) if kind(folder) else []
 
 
-def move_missing(source: str, target: str, skip: list[str]) -> None:
-    """Moves what ``target`` lacks, except the names in ``skip``."""
-    if exists(source):
-        for name, _ in _entries(source):
-            if name not in skip and not exists(target + "/" + name):
-                os.rename(source + "/" + name, target + "/" + name)
+def ending_in(endings: tuple[str, ...]) -> list[str]:
+    return [name for name, _ in _entries(os.getcwd()) if any(name.endswith(ending) for ending in endings)]
+
+
+def is_listed(name: str) -> bool:
+    return any(listed == name for listed, _ in _entries(os.getcwd()))
+
+
+def remove_tree(path: str) -> None:
+    if kind(path) == "folder":
+        for name, _ in _entries(path):
+            remove_tree(path + "/" + name)
+        os.rmdir(path)
+    elif kind(path):
+        os.remove(path)
 
 
 def make_folders(*folders: str) -> None:
     for folder in folders:
-        os.mkdir(folder)
+        try:
+            os.mkdir(folder)
+        except OSError as error:
+            if error.errno != _EEXIST:
+                raise
 
 
-def run_source(source: str) -> None:
-    exec(source, {})
+def move(*moves: tuple[str, str]) -> None:
+    for source, target in moves:
+        os.rename(source, target)
+
+
+def create(path: str) -> None:
+    _open_files.append(open(path, "wb"))  # noqa: SIM115
+
+
+def append(data: bytes) -> None:
+    _open_files[0].write(data)
+
+
+def close() -> None:
+    if _open_files:
+        _open_files.pop().close()
+
+
+def digest(path: str) -> int:
+    value = 0
+    with open(path, "rb") as file:
+        while chunk := file.read(512):  # As in deploy.py.
+            value = checksum(str(value).encode() + chunk)
+    return value
+
+
+def identical(one: str, other: str) -> bool:
+    if kind(one) != kind(other):
+        return False
+    if kind(one) == "file":
+        return os.stat(one)[6] == os.stat(other)[6] and digest(one) == digest(other)
+    inside = names(one)
+    return inside == names(other) and all(identical(one + "/" + name, other + "/" + name) for name in inside)
+
+
+def undo_swap() -> None:
+    scope: dict[str, Any] = {"__name__": "standby"}
+    with open("uqff.py") as file:
+        exec(file.read(), scope)
+    scope["undo"]()
 
 
 def models(folder: str) -> list[str]:
@@ -62,7 +127,7 @@ def models(folder: str) -> list[str]:
         path = folder.rstrip("/") + "/" + name
         if is_folder and not name.startswith("."):
             found += models(path)
-        elif name.endswith(".qff") and not name.startswith("."):
+        elif name.lower().endswith(".qff") and not name.startswith("."):
             found.append(path)
     return found
 
