@@ -164,7 +164,7 @@ def _try_models(board: Board, name: str, staged: Files) -> str:
     except BoardRaised as error:
         raise QffError(f"the board could not be searched for other models that need uqff: {error}") from None
     others.discard(f"{here.rstrip('/')}/{name}")
-    failures = {path: error for path in sorted(others) if (error := _failure(board, path, STAGING))}
+    failures = {path: failure for path in sorted(others) if (failure := _failure(board, path, STAGING))}
     board.call("forget")
     for path, failure in failures.items():
         if not _failure(board, path, ""):  # One that is broken already loses nothing.
