@@ -42,10 +42,11 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def thrust_after_restart(folder):
-    script = "import uqff; print(uqff.load('thrust.qff').predict([0.8, 10000])[0])"
+def thrust_after_restart(folder, release="current", setup=""):
+    script = f"{setup}\nimport uqff; print(uqff.load('thrust.qff').predict([0.8, 10000])[0])"
     environment = {"MICROPYPATH": ".frozen:lib"}
-    result = subprocess.run([program("micropython"), "-c", script], cwd=folder, env=environment, capture_output=True)
+    command = [program("micropython", release), "-c", script]
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
     return round(float(result.stdout), 1)
 
 
@@ -142,7 +143,10 @@ def rename(source, target):
     real(source, target)
 fake.rename = rename"""
     on(flash, fails, "deploy", models / "newer" / "thrust.qff", setup=with_free_blocks(9999) + dying)
-    assert thrust_after_restart(shutil.copytree(flash, tmp_path / "restarted")) == 1.8
+    for release in ("current", "oldest"):
+        restarted = shutil.copytree(flash, tmp_path / release)
+        worn = with_free_blocks(0) + "\ndef refuse(*_): raise OSError(5)\nfake.rename = fake.remove = refuse"
+        assert thrust_after_restart(restarted, release, worn) == thrust_after_restart(restarted, release) == 1.8
     on(flash, succeeds, "deploy", models / "newer" / "thrust.qff")
     assert (thrust_after_restart(flash), contents(flash).keys()) == (17.7, names)
 

@@ -28,7 +28,7 @@ def _has_run_a_program() -> bool:
 
 
 def _holds_watchdog(module: "Any") -> bool:
-    return any(type(value) is machine.WDT for value in getattr(module, "__dict__", {}).values())
+    return any(type(getattr(module, name)) is machine.WDT for name in dir(module))
 
 
 def adopt_watchdog(suspected: bool) -> bool:

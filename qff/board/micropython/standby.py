@@ -58,8 +58,8 @@ def _adopt_earlier_set() -> None:
                 MODEL + "-replaced" if isinstance(model, str) and model in paths else model, *arguments, **options
             )
 
-        uqff.__dict__["load"] = load_earlier
-    globals().update(uqff.__dict__)
+        uqff.load = load_earlier  # type: ignore[attr-defined]
+    globals().update({name: getattr(uqff, name) for name in dir(uqff)})  # A module has no __dict__ in 1.19.
 
 
 if __name__ == "uqff":
