@@ -2,80 +2,57 @@
 
 from typing import NamedTuple
 
+from qff.counted_cycles import COUNTED
 from uqff import layout
-from uqff.layout import Layout
+from uqff.layout import Layout, Stage
 
-
-class Core(NamedTuple):
-    """Cycles by the model of docs/performance.md. tests/test_cost.py holds them to the counted ones."""
-
-    board: str
-    backend: str
-    megahertz: int
-    call: int  # From bytecode to the stub and back.
-    item: int  # Of `x[i] = value` or `y[i]`, whichever is slower.
-    multiply_add: float
-    stages: dict[int, tuple[float, float]]  # For each op: once, and for each value.
-
-
-RP2040 = Core(
-    "RP2040",
-    "thumb",
-    125,
-    627,
-    709,
-    3.844,
-    {
-        layout.FLOATS_IN: (120, 52),
-        layout.COUNTS_IN: (120, 33),
-        layout.DENSE8: (46, 18.6),
-        layout.DENSE16: (44, 29),
-        layout.CLAMP: (46, 11.7),
-        layout.TABLE: (54, 42),
-        layout.S_CURVE: (38, 22.5),
-        layout.SOFTMAX: (192, 52),
-        layout.FINISH: (30, 26),
-        layout.FLOATS_OUT: (30, 33),
-        layout.COUNTS_OUT: (35, 7),
-    },
-)
-STM32F405 = Core(
-    "STM32F405",
-    "thumb_dsp",
-    168,
-    540,
-    619,
-    1.1875,
-    {
-        layout.FLOATS_IN: (102, 36),
-        layout.COUNTS_IN: (101, 24),
-        layout.DENSE8: (43, 14.8),
-        layout.DENSE16: (40, 24.5),
-        layout.CLAMP: (47, 7.3),
-        layout.TABLE: (47, 33),
-        layout.S_CURVE: (32, 12),
-        layout.SOFTMAX: (47, 57),
-        layout.FINISH: (28, 29),
-        layout.FLOATS_OUT: (25, 21),
-        layout.COUNTS_OUT: (30, 8),
-    },
-)
-CORES = (RP2040, STM32F405)
 _NET_OVERHEAD_BYTES = 1000
 KEPT_BY_UQFF_BYTES = 16 << 10
 COMPILING_UQFF_BYTES = 48 << 10  # What stays is scattered over these, so a model's file may fit only after them.
 
 
+class StageCycles(NamedTuple):
+    once: float
+    each_value: float
+    each_weight: float
+
+
+class Core(NamedTuple):
+    """A board's cycles, as tools/count_cycles.py found them."""
+
+    board: str
+    backend: str
+    megahertz: int
+    call: int  # From bytecode to the kernel and back.
+    item: int  # Of `x[i] = value` or `y[i]`, whichever is slower.
+    columns_at_once: int  # A dense stage takes as long as if its columns were padded to a multiple of these.
+    stages: dict[int, tuple[float, float, float]]  # For each op, its StageCycles.
+
+
+CORES = tuple(Core(**core) for core in COUNTED)
+
+
+def stages_that_run(file: Layout) -> list[Stage]:
+    """A finish writes counts to the outputs itself."""
+    return file.stages[:-1] if file.counts_out and file.stages[-2].op == layout.FINISH else file.stages
+
+
+def work(stage: Stage, columns_at_once: int) -> StageCycles:
+    """How many times the stage pays each of its costs."""
+    columns = stage.size + -stage.size % columns_at_once if stage.op in (layout.DENSE8, layout.DENSE16) else 0
+    return StageCycles(once=1, each_value=stage.count, each_weight=stage.count * columns)
+
+
+def kernel_cycles(file: Layout, core: Core) -> float:
+    return sum(
+        times * cost
+        for stage in stages_that_run(file)
+        for times, cost in zip(work(stage, core.columns_at_once), core.stages[stage.op], strict=True)
+    )
+
+
 def cycles(file: Layout, core: Core) -> int:
-    total = float(core.call)
-    finish_writes_outputs = file.counts_out and file.stages[-2][0] == layout.FINISH
-    for op, _, _, _, count, columns, *_ in file.stages[: -1 if finish_writes_outputs else None]:
-        once, each = core.stages[op]
-        if op in (layout.DENSE8, layout.DENSE16):
-            columns += columns % 4 if core is STM32F405 else 0  # It takes tiles in pairs.
-            each += columns * core.multiply_add * (2 if op == layout.DENSE16 else 1)
-        total += once + each * count
-    return round(total)
+    return round(core.call + kernel_cycles(file, core))
 
 
 def working_bytes(file: Layout) -> int:

@@ -1,34 +1,63 @@
+import functools
+
 import pytest
 
 from qff import cost
-from qff.board.verify import probing_rows
 from qff.summary import summarize
 from qff.wording import size_note, speed_table
 from tests.device.conftest import FIRMWARE
+from tools.board_figures import boot_with
+from tools.count_cycles import count
+from tools.kernels.targets import TARGETS
 from tools.rigs.emulated import EmulatedCore
-from tools.rigs.interpreters import boot
-from tools.workloads import AWKWARD, STANDARD, quantized, random_network
-from uqff.layout import Layout
+from tools.workloads import AWKWARD, STANDARD, quantized, random_network, typical_row
+from uqff.layout import RULES, Layout
 
-CORES = {"m0": cost.RP2040, "m4": cost.STM32F405}
+BOARDS = {target.backend: target.board for target in TARGETS if target.board}
 SHAPES = {name: shape for name, shape in (STANDARD | AWKWARD).items() if name != "ad01"}
+each_core = pytest.mark.parametrize("core", cost.CORES, ids=lambda core: core.board)
 
 
-@pytest.mark.parametrize("name", SHAPES)
+@functools.cache
+def models(bits, counts):
+    return {name: quantized(random_network(*shape), bits=bits, counts=counts) for name, shape in SHAPES.items()}
+
+
+def test_every_board_has_a_cost_for_every_op():
+    assert {core.backend for core in cost.CORES} == set(BOARDS)
+    assert all(list(core.stages) == list(range(len(RULES))) for core in cost.CORES)
+
+
+@each_core
+def test_the_counted_cycles_are_current(core):
+    # Not to the digit, as the models that they are fitted to come from the quantizer.
+    recounted = count(core.backend, BOARDS[core.backend], None)
+    assert recounted._replace(stages={}) == core._replace(stages={})
+    for model in (*models(8, False).values(), *models(16, True).values()):
+        file = Layout(memoryview(model.data))
+        expected = pytest.approx(cost.kernel_cycles(file, recounted), rel=0.02)
+        assert cost.kernel_cycles(file, core) == expected, "run python -m tools.count_cycles"
+
+
+@each_core
 @pytest.mark.parametrize(("bits", "counts"), [(8, False), (16, True)])
-def test_estimates_are_within_a_tenth_of_the_counted_cycles(name, bits, counts, tmp_path):
-    model = quantized(random_network(*SHAPES[name]), bits=bits, counts=counts)
-    file = Layout(memoryview(model.data))
-    for key, core in CORES.items():
-        emulated = EmulatedCore(key, core.backend)
-        net = emulated.load(model.data)
-        net.input[:] = probing_rows(model)[0]
-        assert cost.cycles(file, core) - core.call == pytest.approx(sum(emulated.cycles_by_stage(net.run)), rel=0.1)
-    model.save(tmp_path / "model.qff")
-    for key, firmware in (rig.split("=") for rig in FIRMWARE):
-        board = boot(firmware, key, tmp_path)
+def test_estimates_of_the_kernel_are_within_a_tenth(bits, counts, core):
+    for name, model in models(bits, counts).items():
+        counted = EmulatedCore(BOARDS[core.backend].core, core.backend).cycles_by_stage(model.data, typical_row(model))
+        assert cost.kernel_cycles(Layout(memoryview(model.data)), core) == pytest.approx(sum(counted), rel=0.1), name
+
+
+@each_core
+def test_estimates_of_a_whole_call_are_within_a_tenth(core):
+    name = BOARDS[core.backend].core
+    firmware = dict(rig.split("=") for rig in FIRMWARE).get(name)
+    if not firmware:
+        pytest.skip(f"QFF_FIRMWARE has no {name}")
+    for model in (models(8, False)["single"], models(8, False)["fault"], models(16, True)["policy"]):
+        board = boot_with(firmware, name, model)
         board.exec("import uqff; net = uqff.load('model.qff')")
-        assert cost.cycles(file, CORES[key]) == pytest.approx(board.count("net.run()")[1], rel=0.1)
+        counted = board.count("net.run()").cycles
+        assert cost.cycles(Layout(memoryview(model.data)), core) == pytest.approx(counted, rel=0.1)
 
 
 def test_the_summary_counts_a_whole_tick_and_the_heap_to_start():

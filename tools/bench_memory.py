@@ -1,16 +1,27 @@
-"""Start-up cycles and heap on a firmware image: python -m tools.bench_memory CORE FIRMWARE.elf"""
+"""Start-up cycles and heap on firmware images: python -m tools.bench_memory --help"""
 
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
+from qff.model import Model
+from tools.board_figures import backends_to_time, boot_with, firmware_options, require_firmware, show
+from tools.kernels.targets import CORES
 from tools.rigs.board import Board, BoardError
-from tools.rigs.interpreters import boot
 from tools.workloads import STANDARD, quantized, random_network
-from uqff import BACKENDS
 
-_FROM_RAM = "file = open('seed.qff', 'rb').read(); copied = uqff.load(file, backend)"
+_FROM_RAM = "file = open('model.qff', 'rb').read(); copied = uqff.load(file, backend)"
+_FREE_KILOBYTES = range(32, 256, 4)
+_COLUMNS = (
+    "Core",
+    "Back end",
+    "Import, million cycles",
+    "`load`, million cycles",
+    "Kept by the import, bytes",
+    "Kept by a model, bytes",
+    "Free heap needed, KB",
+)
 
 
 def _step(board: Board, source: str) -> tuple[int, int]:
@@ -31,27 +42,32 @@ def _runs_in(board: Board, backend: str, kilobytes: int) -> bool:
     return True
 
 
+def _row(firmware: Path, core: str, backend: str, model: Model) -> Iterator[str]:
+    board = boot_with(firmware, core, model)
+    board.exec(f"import gc; backend = {backend!r}; second = None")
+    import_cycles, import_bytes = _step(board, f"import uqff, uqff.{backend}")
+    board.exec(_FROM_RAM)
+    load_cycles, load_bytes = _step(board, "second = uqff.load(file, backend)")
+    least = next(free for free in _FREE_KILOBYTES if _runs_in(boot_with(firmware, core, model), backend, free))
+    yield from (CORES[core].title, f"`{backend}`", f"{import_cycles / 1e6:.1f}", f"{load_cycles / 1e6:.1f}")
+    yield from (f"{import_bytes:,}", f"{load_bytes:,}", str(least))
+
+
 @click.command()
-@click.argument("core", type=click.Choice(["m0", "m4"]))
-@click.argument("firmware", type=click.Path(exists=True, path_type=Path))
-def main(core: str, firmware: Path) -> None:
-    """For the seed shape, from .py sources, on each back end that the core has."""
-    with tempfile.TemporaryDirectory() as name:
-        folder, model = Path(name), quantized(random_network(*STANDARD["seed"]))
-        model.save(folder / "seed.qff")
-        print(f"seed.qff: {len(model.data):,} bytes")
-        for backend in BACKENDS[core == "m0" :]:
-            board = boot(firmware, core, folder)
-            board.exec(f"import gc; backend = {backend!r}")
-            steps = {
-                "import": f"import uqff, uqff.{backend}",
-                "load into RAM": _FROM_RAM,
-                "load in place": "second = uqff.load(file, backend)",
-            }
-            for title, source in steps.items():
-                print("{:10}{:17}{:12,} cycles{:8,} bytes kept".format(backend, title, *_step(board, source)))
-            least = next(free for free in range(32, 256, 4) if _runs_in(boot(firmware, core, folder), backend, free))
-            print(f"{backend:10}all of it, with the file in RAM, needs {least} KB of free heap")
+@firmware_options
+def main(write: bool, **firmware: Path | None) -> None:
+    """For the seed shape, from .py sources, on each back end of each core whose firmware is given."""
+    if write or not any(firmware.values()):
+        require_firmware(firmware)
+    model = quantized(random_network(*STANDARD["seed"]))
+    images = {core: firmware[core] for core in CORES if firmware.get(core)}
+    rows = (
+        _row(image, core, backend, model)
+        for core, image in images.items()
+        if image
+        for backend in backends_to_time(core)
+    )
+    show("Memory and start-up", _COLUMNS, rows, write)
 
 
 if __name__ == "__main__":

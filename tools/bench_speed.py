@@ -1,10 +1,9 @@
 """Counts the cycles of one inference on each back end: python -m tools.bench_speed --help"""
 
 import statistics
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -12,105 +11,115 @@ from numpy.typing import NDArray
 
 from qff.board.verify import probing_rows
 from qff.model import Model
+from tools.board_figures import TIMED_CORES, backends_to_time, boot_with, firmware_options, require_firmware, show
 from tools.cases import read_cases
+from tools.kernels.targets import CORES, TARGETS
 from tools.rigs.emulated import EmulatedCore
-from tools.rigs.interpreters import boot
 from tools.workloads import AWKWARD, STANDARD, quantized, random_network
 
-# The aim for each standard workload, and what it allows on top for converting each input and output.
-CEILINGS = {
-    ("m4", "thumb_dsp"): ((1_200, 11_250, 19_900, 5_570, 354_000), 30),
-    ("m0", "thumb"): ((1_650, 29_000, 55_000, 13_800, 1_092_000), 60),
-    ("m4", "viper"): ((7_100, 131_000, 246_000, 61_700, 4_800_000), 200),
-    ("m0", "viper"): ((8_000, 162_000, 308_000, 74_000, 5_730_000), 250),
-    ("m4", "python"): ((76_900, 6_150_000, 12_900_000, 2_580_000, None), 5_000),
-}
 _TYPICAL_ROWS = 3
-_MOST_WEIGHTS_IN_PYTHON = 50_000
-_COLUMNS = ("core", "back end", "network", "cycles", "ceiling", "conversion", "slowest", "16-bit", "counts", "predict")
-_LINE = "{:5}{:10}{:11}{:>11}{:>11}{:>11}{:>8}{:>8}{:>8}{:>11}"
+_CLASSES = (3, 10)
+_MOST_BYTES_IN_PYTHON = 50_000
+_COLUMNS = ("Core", "Back end", "Network", "Cycles", "Conversion", "Slowest", "16-bit", "Counts", "`predict`")
 
 Counter = Callable[[NDArray[Any], str], int]
 
 
-def _kernel_stages(core: str, backend: str, model: Model) -> Callable[[NDArray[Any]], list[int]]:
-    emulated = EmulatedCore(core, backend)
-    net = emulated.load(model.data)
-
-    def count(row: NDArray[Any]) -> list[int]:
-        net.input[:] = row.data
-        return emulated.cycles_by_stage(net.run)
-
-    return count
+class _Variants(NamedTuple):
+    narrow: Model
+    wide: Model
+    counts: Model
 
 
 def _counter(core: str, backend: str, model: Model, firmware: Path | None) -> Counter:
     if firmware is None:
-        stages = _kernel_stages(core, backend, model)
-        return lambda row, _: sum(stages(row))
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(Path(folder, "model.qff"))
-        board = boot(firmware, core, Path(folder))
+        return lambda row, _: sum(EmulatedCore(core, backend).cycles_by_stage(model.data, row))
+    board = boot_with(firmware, core, model)
     board.exec(f"import struct, uqff; net = uqff.load('model.qff', {backend!r})")
 
     def count(row: NDArray[Any], statement: str) -> int:
         board.exec(f"struct.pack_into('{row.nbytes}s', net.input, 0, {row.tobytes()!r}); row = list(net.input)")
-        return board.count(statement)[1]
+        return board.count(statement).cycles
 
     return count
 
 
-def _line(core: str, backend: str, name: str, models: list[Model], firmware: Path | None) -> Iterator[str]:
-    narrow, wide, whole = (_counter(core, backend, model, firmware) for model in models)
-    rows, count_rows = probing_rows(models[0], inside=_TYPICAL_ROWS), probing_rows(models[2], inside=1)
+def _figures(core: str, backend: str, models: _Variants, firmware: Path | None) -> Iterator[str]:
+    narrow, wide, counts = (_counter(core, backend, model, firmware) for model in models)
+    rows = probing_rows(models.narrow, inside=_TYPICAL_ROWS)
     typical = statistics.median(narrow(row, "net.run()") for row in rows[:_TYPICAL_ROWS])
     slowest = max(narrow(row, "net.run()") for row in rows[:: 4 if backend == "python" else 1])
-    cells, allowance = CEILINGS[core, backend]
-    cell = dict(zip(STANDARD, cells, strict=True)).get(name)
     yield f"{typical:,}"
-    yield f"{cell + allowance * (rows.shape[1] + len(models[0].output_names)):,}" if cell else ""
     if backend == "python":
         yield ""
     else:
-        first, *_, last = _kernel_stages(core, backend, models[0])(rows[0])
+        first, *_, last = EmulatedCore(core, backend).cycles_by_stage(models.narrow.data, rows[0])
         yield f"{(first + last) / typical:.0%}"
     yield f"{max(slowest / typical - 1, 0):+.1%}"
-    yield f"{wide(rows[0], 'net.run()') / typical:.2f}x"
-    yield f"{whole(count_rows[0], 'net.run()') / typical:.2f}x"
-    centre = np.mean(models[0].input_ranges, axis=1).astype(np.float32)
-    yield f"{narrow(centre, 'net.predict(row)'):,}" if firmware and not models[0].run(centre).status else ""
+    yield f"{wide(rows[0], 'net.run()') / typical:.2f}"
+    yield f"{counts(probing_rows(models.counts, inside=1)[0], 'net.run()') / typical:.2f}"
+    centre = np.mean(models.narrow.input_ranges, axis=1).astype(np.float32)
+    yield f"{narrow(centre, 'net.predict(row)'):,}" if firmware and not models.narrow.run(centre).status else ""
+
+
+def _rows(
+    models: dict[str, _Variants], backends: tuple[str, ...], firmware: dict[str, Path | None]
+) -> Iterator[list[str]]:
+    for core in TIMED_CORES:
+        for backend in (backend for backend in backends_to_time(core) if backend in backends):
+            for name, variants in models.items():
+                # Bytecode needs firmware, and takes the emulator long: one core and the small networks show enough.
+                is_quick = (
+                    firmware[core] and core == TIMED_CORES[0] and len(variants.narrow.data) < _MOST_BYTES_IN_PYTHON
+                )
+                if backend != "python" or is_quick:
+                    yield [CORES[core].title, f"`{backend}`", name, *_figures(core, backend, variants, firmware[core])]
+
+
+def _decision_rows(firmware: dict[str, Path | None]) -> Iterator[list[str]]:
+    for core in TIMED_CORES:
+        for count in _CLASSES:
+            model = quantized(random_network([2, count], "relu", "softmax"), classes=True)
+            board = boot_with(Path(firmware[core] or ""), core, model)
+            board.exec("import uqff; net = uqff.load('model.qff'); net.run()")
+            yield [CORES[core].title, str(count), f"{board.count('net.decision()').cycles:,}"]
 
 
 @click.command()
 @click.argument("cases", required=False, type=click.Path(exists=True, path_type=Path))
-@click.option("--m4", type=click.Path(exists=True, path_type=Path), help="Cortex-M4F firmware, to count whole calls.")
-@click.option("--m0", type=click.Path(exists=True, path_type=Path), help="Cortex-M0+ firmware, likewise.")
-@click.option("--awkward", is_flag=True, help="Odd, deep and wide shapes instead of the standard ones.")
+@click.option(
+    "--awkward", is_flag=True, help="Odd, deep and wide shapes instead of the standard ones, in machine code."
+)
+@click.option("--decisions", is_flag=True, help="A classifier's decision instead of a run.")
 @click.option("--backend", "backends", multiple=True, help="Only this back end.")
-def main(cases: Path | None, awkward: bool, backends: tuple[str, ...], **firmware: Path | None) -> None:
+@firmware_options
+def main(
+    cases: Path | None, awkward: bool, decisions: bool, backends: tuple[str, ...], write: bool, **firmware: Path | None
+) -> None:
     """Cycles with 8-bit weights and floats at both ends, for the standard shapes or a folder of CASES.
 
-    The later columns: the share that converts inputs and outputs, the slowest of extreme rows, 16-bit weights, counts
-    at both ends, and predict.
+    With firmware a figure is a whole call from MicroPython, and without it the kernel alone. docs/board-figures.md
+    explains the columns.
     """
+    if decisions:
+        require_firmware(firmware)
+        show("Decisions", ("Core", "Classes", "Cycles"), _decision_rows(firmware), write)
+        return
+    if write:
+        require_firmware(firmware)
+        if cases or backends:
+            raise click.UsageError("the page holds every back end, and no cases")
     networks: dict[str, tuple[Any, Any]]
     if cases:
         networks = {case.name: (case.network, case.calibration) for case in read_cases(cases)}
     else:
         networks = {name: (random_network(*shape), None) for name, shape in (AWKWARD if awkward else STANDARD).items()}
     models = {
-        name: [quantized(*job), quantized(*job, bits=16), quantized(*job, counts=True)]
+        name: _Variants(quantized(*job), quantized(*job, bits=16), quantized(*job, counts=True))
         for name, job in networks.items()
     }
-    for core, image in firmware.items():
-        print(f"{core}: {'whole calls from MicroPython' if image else 'the kernel alone, without the call'}")
-    print(_LINE.format(*_COLUMNS))
-    for core, backend in CEILINGS:
-        for name, variants in models.items():
-            too_slow = backend == "python" and (not firmware[core] or len(variants[0].data) > _MOST_WEIGHTS_IN_PYTHON)
-            if backend in (backends or [backend]) and not too_slow:
-                cells = _line(core, backend, name, variants, firmware[core])
-                print(_LINE.format(core, backend, name, *cells), flush=True)
+    backends = backends or tuple(target.backend for target in TARGETS if target.processor or not awkward)
+    show("Awkward shapes" if awkward else "Standard shapes", _COLUMNS, _rows(models, backends, firmware), write)
 
 
 if __name__ == "__main__":

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qff.activations import Activation
 from qff.arrays import Floats
+from qff.board.verify import probing_rows
 from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.model import Model
-from qff.network import Layer, Network, OutputMap
+from qff.network import Decision, Layer, Network, OutputMap
 from qff.quantizer import Quantizer
 from qff.units import Counts
 
@@ -42,10 +45,17 @@ def random_network(widths: Sequence[int], hidden: str, last: str) -> Network:
     return Network(tuple(layers), OutputMap.identity(widths[-1]), input_ranges=((-1.0, 1.0),) * widths[0])
 
 
-def quantized(network: Network, calibration: Floats | None = None, bits: int = 8, counts: bool = False) -> Model:
+def quantized(
+    network: Network, calibration: Floats | None = None, bits: int = 8, counts: bool = False, classes: bool = False
+) -> Model:
     """Without a proof, which changes nothing that the board runs."""
     sizes = (network.inputs, network.outputs)
     units = [Counts(np.full(size, 1e-3), np.zeros(size)) if counts else None for size in sizes]
     program = Quantizer(network, calibration, None, *units).build([bits] * len(network.layers))
     inputs, outputs = (tuple(f"v{index}" for index in range(size)) for size in sizes)
-    return Model(encode(Contents(program, inputs, outputs)))
+    return Model(encode(Contents(program, inputs, outputs, Decision(outputs, "highest") if classes else None)))
+
+
+def typical_row(model: Model) -> NDArray[Any]:
+    """Inside the ranges, as the board takes it."""
+    return probing_rows(model, inside=1)[0]

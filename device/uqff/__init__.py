@@ -1,11 +1,17 @@
 """Runs .qff models on stock MicroPython. docs/board.md is the manual."""
 
+import gc
 import sys
 
 try:
     from .layout import CLIPPED, NOT_FINITE, OUT_OF_RANGE, Layout
+
+    gc.collect()  # So that what the next modules keep lies close by, and a model's file finds room in one piece.
     from .modules import heap_is_executable, if_supported
     from .net import Net, RangeError
+
+    gc.collect()
+    from .targets import ARCHS, BACKENDS
 except BaseException:  # Before 1.21 they would stay, half made, for the next import to find.
     for name in list(sys.modules):
         if name.startswith(__name__ + ".") or name == __name__:
@@ -18,7 +24,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 __all__ = ("CLIPPED", "NOT_FINITE", "OUT_OF_RANGE", "RangeError", "load")
-BACKENDS = ("thumb_dsp", "thumb", "viper", "python")
 
 
 def load(model: "Any", backend: str | None = None, inputs: "Sequence[str] | None" = None) -> Net:
@@ -37,7 +42,7 @@ def backends(platform: str, mpy: int) -> tuple[str, ...]:
     """Those that suit the processor behind this ``sys.platform`` and ``sys.implementation._mpy``, fastest first."""
     # Under Linux machine code lies outside the heap, where a stub could not keep its model alive.
     arch = 0 if platform == "linux" else mpy >> 10 & 15
-    return BACKENDS[0 if 7 <= arch <= 8 else 1 if 4 <= arch <= 6 else 2 :]
+    return tuple([name for name in BACKENDS if name not in ARCHS or arch in ARCHS[name]])
 
 
 def _import_backend(wanted: str | None) -> "tuple[str, Any]":
@@ -47,8 +52,8 @@ def _import_backend(wanted: str | None) -> "tuple[str, Any]":
     for name in suitable:
         # The stub's module comes first, as it fails quickly where there is no assembler.
         if wanted in (None, name) and (not name.startswith("thumb") or if_supported("stub")):
-            # Only viper runs where native code has a small memory of its own. Thumb's MemoryError is the heap's.
-            kernel = if_supported(name, or_no_room=name == "viper" and not wanted)
+            # Thumb's MemoryError is the heap's. Elsewhere native code may have a small memory of its own.
+            kernel = if_supported(name, or_no_room=not wanted and name != "python" and "thumb" not in suitable)
             if kernel:
                 return name, kernel
     raise ValueError("the back end %r is not available on this board" % wanted)

@@ -25,12 +25,12 @@ def _decisions(model: "Layout", y: memoryview, last_status: bytearray) -> "Gener
         for i in range(first, end, 2):
             high = halves[i + 1]
             invert = positive if high < 0x8000 else negative
-            high ^= (invert & 0x7FFF) | (positive & 0x8000) ^ 0x8000
-            if high >= best_high and (high > best_high or halves[i] ^ invert > best_low):
+            high ^= (invert & 0x7FFF) | ((positive & 0x8000) ^ 0x8000)
+            if high >= best_high and (high > best_high or (halves[i] ^ invert) > best_low):
                 best = i
                 best_high = high
                 best_low = halves[i] ^ invert
-        yield None if last_status[0] == NOT_FINITE else best - first >> 1
+        yield None if last_status[0] == NOT_FINITE else (best - first) >> 1
 
 
 def bind(model: "Layout", y: memoryview, last_status: bytearray) -> "Callable[[], int | None]":

@@ -1,4 +1,7 @@
-"""The choice of decide.py, which in bytecode takes longer than a small network. viper.py explains the idioms."""
+"""The choice of decide.py, which in bytecode takes longer than a small network.
+
+tools/kernels/compiler/viper.py lists the rules that viper code keeps to.
+"""
 
 from struct import calcsize, pack
 
@@ -14,7 +17,17 @@ if TYPE_CHECKING:
 
     from .layout import Layout
 
-_NOT_FINITE = const(4)
+_NOT_FINITE = const(4)  # Viper would look up layout's at run time.
+
+# The words of a rule. An address takes two.
+_SCORES = const(0)
+_LAST_STATUS = const(2)
+_SPARE_BITS = const(4)
+_IF_NEGATIVE = const(5)  # The bits of a score to invert, so that it sorts as an integer.
+_FLIP = const(6)  # All ones if the lowest wins.
+_THRESHOLD = const(7)
+_HAS_THRESHOLD = const(8)
+_COUNT = const(9)
 
 
 @micropython.viper
@@ -27,18 +40,18 @@ class _Rule(bytearray):
 
     @micropython.viper
     def decision(rule: ptr32) -> object:  # type: ignore[misc]
-        if ptr8(rule[2] | rule[3] << 16 << 16)[0] == _NOT_FINITE:
+        if ptr8(rule[_LAST_STATUS] | rule[_LAST_STATUS + 1] << 16 << 16)[0] == _NOT_FINITE:
             return None
-        scores = ptr32(rule[0] | rule[1] << 16 << 16)
-        spare = rule[4]
-        negative = rule[5]
-        flip = rule[6]
-        first = rule[8]
+        scores = ptr32(rule[_SCORES] | rule[_SCORES + 1] << 16 << 16)
+        spare = rule[_SPARE_BITS]
+        negative = rule[_IF_NEGATIVE]
+        flip = rule[_FLIP]
+        first = rule[_HAS_THRESHOLD]
         best = best_key = 0
         index = 0 - first
-        while index < rule[9]:
-            key = rule[7] if index < 0 else scores[index]
-            key = (key ^ negative & 0 - (key >> 31 & 1) ^ flip) << spare
+        while index < rule[_COUNT]:
+            key = rule[_THRESHOLD] if index < 0 else scores[index]
+            key = (key ^ (negative & (0 - ((key >> 31) & 1))) ^ flip) << spare
             if index + first == 0 or key > best_key:
                 best = index + first
                 best_key = key

@@ -1,5 +1,6 @@
 """The .qff format, and its only parser. docs/format.md describes it."""
 
+from collections import namedtuple
 from struct import unpack_from
 
 try:
@@ -26,17 +27,65 @@ TABLE_FRACTION_BITS = 11
 S_CURVE_SEGMENTS = 512
 EXP_INDEX_BITS = 7
 
+# For each op, in order: whether it leaves codes rather than values, and its bytes of payload for each of count.
+RULES = (
+    (True, 16),  # FLOATS_IN
+    (True, 16),  # COUNTS_IN
+    (False, 8),  # DENSE8, besides its weights
+    (False, 8),  # DENSE16, likewise
+    (True, 0),  # CLAMP
+    (True, 0),  # TABLE
+    (True, 0),  # S_CURVE
+    (False, 0),  # SOFTMAX
+    (False, 16),  # FINISH
+    (False, 1),  # FLOATS_OUT
+    (False, 0),  # COUNTS_OUT
+)
+
+# A header's fields, with positions in the file for its table and its payload.
+Stage = namedtuple("Stage", "op shift below above count size top centre table_at payload_at")  # type: ignore[misc]
+
 
 def _require(condition: object) -> None:
     if not condition:
         raise ValueError("damaged .qff file: its parts do not fit together")
 
 
-class Layout:
-    """A checked file. Native kernels test no bounds, so every size and offset that they follow is tested here.
+def _read_stages(data: memoryview, end: int) -> "list[Stage]":
+    stages: list[Stage] = []
+    at = HEADER_SIZE
+    op = codes = values = 0  # How many of each the stage before has left.
+    while op != FLOATS_OUT and op != COUNTS_OUT:
+        _require(at + STAGE_SIZE <= end)
+        after_finish = op == FINISH
+        op, shift, below, above, count, size, top, centre, table = unpack_from(STAGE, data, at)
+        _require(op < len(RULES) and count and shift < 32 and not (below | above) & ~CLIPPED)
+        _require((op <= COUNTS_IN) == (at == HEADER_SIZE) and (len(stages) != 1 or DENSE8 <= op <= DENSE16))
+        leaves_codes, bytes_each = RULES[op]
+        table += at
+        at += STAGE_SIZE
+        stages.append(Stage(op, shift, below, above, count, size, top, centre, table, at))
+        if DENSE8 <= op <= DENSE16:
+            _require(0 < size == codes and count % (4 if op == DENSE8 else 2) == 0)
+            bytes_each += size if op == DENSE8 else 2 * size
+        elif CLAMP <= op <= S_CURVE:
+            _require(count == values and count % 4 == 0 and (op != S_CURVE or size == S_CURVE_SEGMENTS))
+            _require(op == CLAMP or (size and table % 4 == 0 and table + 2 * size + 2 <= end))
+        elif op > COUNTS_IN:  # Any other reads count values. A finish may have written all of its own as outputs.
+            _require(count <= (codes if op == FINISH and shift else values) and (count == values or not after_finish))
+        if op == SOFTMAX:
+            _require(count <= 1024 and shift <= 11 and table % 4 == 0 and table + 516 <= end)
+            powers = unpack_from("<129I", data, table)
+            _require(powers[0] == max(powers) == 2 * min(powers) == 1 << 20)  # So that no sum is 0.
+        at += count * bytes_each
+        codes = count + (count & 1) if leaves_codes else 0
+        values = 0 if leaves_codes else count
+    _require(at <= end)
+    return stages
 
-    Each of ``stages`` is (op, shift, below, above, count, size, top, centre, table position, payload position).
-    """
+
+class Layout:
+    """A checked file. Native kernels test no bounds, so every size and offset that they follow is tested here."""
 
     def __init__(self, data: memoryview) -> None:
         if len(data) < HEADER_SIZE or bytes(data[:4]) != MAGIC:
@@ -52,47 +101,11 @@ class Layout:
             raise ValueError("damaged .qff file: wrong checksum")
         _require(self.version and self.errors_at <= self.names_at <= self.notes_at <= length)
         self.data = data
-        self.stages = self._read_stages()
-        self.inputs, self.outputs = self.stages[0][4], self.stages[-1][4]
-        self.counts_in, self.counts_out = self.stages[0][0] == COUNTS_IN, self.stages[-1][0] == COUNTS_OUT
+        self.stages = _read_stages(data, self.errors_at)
+        first, last = self.stages[0], self.stages[-1]
+        self.inputs, self.outputs = first.count, last.count
+        self.counts_in, self.counts_out = first.op == COUNTS_IN, last.op == COUNTS_OUT
         _require(self.errors_at + 4 * self.outputs == self.names_at)
-
-    def _read_stages(self) -> list[tuple[int, ...]]:
-        stages: list[tuple[int, ...]] = []
-        at, end = HEADER_SIZE, self.errors_at
-        op = codes = values = 0  # How many of each the stage before has left.
-        while op < FLOATS_OUT:
-            _require(at + STAGE_SIZE <= end)
-            op, shift, below, above, count, size, top, centre, table = unpack_from(STAGE, self.data, at)
-            _require(count and shift < 32 and op <= COUNTS_OUT and (op <= COUNTS_IN) == (at == HEADER_SIZE))
-            _require(not (below | above) & ~CLIPPED)
-            table += at
-            at += STAGE_SIZE
-            stages.append((op, shift, below, above, count, size, top, centre, table, at))
-            _require(len(stages) != 2 or DENSE8 <= op <= DENSE16)
-            if op <= COUNTS_IN:
-                at += 16 * count
-                codes = count + (count & 1)
-            elif op <= DENSE16:
-                _require(size and size == codes and count % (4 if op == DENSE8 else 2) == 0)
-                at += count * (8 + size * (1 if op == DENSE8 else 2))
-                codes, values = 0, count
-            elif op <= S_CURVE:
-                _require(count == values and count % 4 == 0)
-                _require(op == CLAMP or (size and table % 4 == 0 and table + 2 * size + 2 <= end))
-                _require(op != S_CURVE or size == S_CURVE_SEGMENTS)
-                codes, values = count, 0
-            else:
-                _require(count <= (codes if op == FINISH and shift else values))
-                _require(count == values or stages[-2][0] != FINISH)
-                codes, values = 0, count
-                if op == SOFTMAX:
-                    _require(count <= 1024 and shift <= 11 and table % 4 == 0 and table + 516 <= end)
-                    powers = list(unpack_from("<129I", self.data, table))
-                    _require(powers[0] == max(powers) == 2 * min(powers) == 1 << 20)  # So that no sum is 0.
-                at += 16 * count if op == FINISH else count if op == FLOATS_OUT else 0
-        _require(at <= end)
-        return stages
 
     def names(self, section: int) -> tuple[str, ...]:
         """Those of the inputs (0), the outputs (1) or the classes (2)."""
@@ -102,8 +115,8 @@ class Layout:
 
     def widths(self) -> tuple[int, int]:
         """The most codes, and the most wide values, that a run holds at once."""
-        codes = max(stage[4] for stage in self.stages if stage[0] <= COUNTS_IN or CLAMP <= stage[0] <= S_CURVE)
-        return codes + (codes & 1), max(stage[4] for stage in self.stages[1:])
+        codes = max([stage.count for stage in self.stages if RULES[stage.op][0]])
+        return codes + (codes & 1), max([stage.count for stage in self.stages[1:]])
 
     def input_words(self, index: int) -> tuple[int, ...]:
         """The lowest value of an input, its highest, and the self-test's, as the unsigned bits of each."""

@@ -2,28 +2,43 @@
 
 Every intermediate fits 31 signed bits, so 32-bit words are handled as halves. Each stage is an endless generator
 that yields its flags. ``file[k][p]`` is byte ``p + k`` of the model, which spares the interpreter an addition.
-No loop assigns several names at once, for which small firmware builds a tuple.
+Inside the loops a call or a global would cost more than the arithmetic, and assigning several names at once would
+build a tuple on small firmware. tools/kernels/stages.py has the same steps, with names for the numbers.
 """
 
 from array import array
+from collections import namedtuple
 from struct import pack_into, unpack_from
 
+from . import layout
 from .frames import NEEDS_BYTES, as_function
-from .layout import CLIPPED, COUNTS_IN, COUNTS_OUT, DENSE16, FINISH, NOT_FINITE, OUT_OF_RANGE, S_CURVE, SOFTMAX
+from .layout import CLIPPED, NOT_FINITE, OUT_OF_RANGE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterator
+    from typing import Any
 
-    from .layout import Layout
+    from .layout import Layout, Stage
 
-    File = list[memoryview]
-    Stage = tuple[int, ...]
+# ``halves`` are the outputs, two for each.
+Memory = namedtuple("Memory", "file x codes values halves")
+_STAGES: "dict[int, Any]" = {}
 
 
-def _inputs(file: "File", stage: "Stage", x: memoryview, codes: list[int]) -> "Iterator[int]":
-    counts, narrow, count = stage[0] == COUNTS_IN, stage[1], stage[4]
-    records = [unpack_from("<5HhBB", file[0], stage[9] + 16 * i) for i in range(count)]
+def _stage(*ops: int) -> "Any":
+    def register(function: "Any") -> None:
+        for op in ops:
+            _STAGES[op] = function
+
+    return register
+
+
+@_stage(layout.FLOATS_IN, layout.COUNTS_IN)
+def _inputs(stage: "Stage", memory: Memory) -> "Iterator[int]":
+    x, codes = memory.x, memory.codes
+    counts, narrow, count = stage.op == layout.COUNTS_IN, stage.shift, stage.count
+    records = [unpack_from("<5HhBB", memory.file[0], stage.payload_at + 16 * i) for i in range(count)]
     halves, whole = array("H", bytes(4 * count)), "%ds" % (4 * count)
     while True:
         pack_into(whole, halves, 0, bytes(x) if NEEDS_BYTES else x)
@@ -34,22 +49,23 @@ def _inputs(file: "File", stage: "Stage", x: memoryview, codes: list[int]) -> "I
             # A negative float's other bits are inverted, so that keys sort as the floats do.
             invert = 0 if high < 0x8000 or counts else 0xFFFF
             key_low = (low ^ invert) - from_low
-            key_high = (high ^ invert >> 1) - from_high + (key_low >> 16) & 0xFFFF
-            if key_high >= span_high and (key_high > span_high or key_low & 0xFFFF > span_low):
+            key_high = ((high ^ (invert >> 1)) - from_high + (key_low >> 16)) & 0xFFFF
+            if key_high >= span_high and (key_high > span_high or (key_low & 0xFFFF) > span_low):
                 status |= OUT_OF_RANGE
             if counts:
                 high = (high ^ 0x8000) - 0x8000 - offset_high
                 high = -0x3FFF if high < -0x3FFF else 0x3FFF if high > 0x3FFF else high
-                steps = (high << 16) + low - offset_low >> shift
+                steps = ((high << 16) + low - offset_low) >> shift
             else:
-                if high & 0x7F80 == 0x7F80:
+                if (high & 0x7F80) == 0x7F80:  # The exponent is all ones.
                     status = NOT_FINITE
                     break
-                shift -= high >> 7 & 0xFF
-                steps = (((high & 0x7F | 0x80) << 22 | low << 6) >> shift) + 1 >> 1 if shift > 0 else 1 << 28
+                shift -= (high >> 7) & 0xFF
+                # The mantissa, with its leading one, as 30 bits.
+                steps = ((((high & 0x7F | 0x80) << 22 | low << 6) >> shift) + 1) >> 1 if shift > 0 else 1 << 28
                 steps = (-steps if invert else steps) - (offset_high << 16 | offset_low)
-            if -1 <= steps >> 15 - boost <= 0:
-                codes[i] = steps << boost >> narrow
+            if -1 <= steps >> (15 - boost) <= 0:
+                codes[i] = (steps << boost) >> narrow
             else:
                 codes[i] = (-0x8000 if steps < 0 else 0x7FFF) >> narrow
                 status |= CLIPPED
@@ -58,10 +74,13 @@ def _inputs(file: "File", stage: "Stage", x: memoryview, codes: list[int]) -> "I
         yield status
 
 
-def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) -> "Iterator[int]":
+@_stage(layout.DENSE8, layout.DENSE16)
+def _dense(stage: "Stage", memory: Memory) -> "Iterator[int]":
     p = j = x0 = x1 = excess = s0 = s1 = s2 = s3 = 0  # The first 16 locals are the fastest.
-    b0, b1, b2, b3, b4, b5, b6, b7 = file
-    wide, count, columns, start = stage[0] == DENSE16, stage[4], stage[5], stage[9]
+    codes = memory.codes
+    b0, b1, b2, b3, b4, b5, b6, b7 = memory.file
+    values, start = memory.values, stage.payload_at
+    wide, count, columns = stage.op == layout.DENSE16, stage.count, stage.size
     block = min(columns, 254) if wide else columns
     while True:
         p = start
@@ -73,7 +92,7 @@ def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) ->
                 while j < end:
                     x0 = codes[j]
                     x1 = codes[j + 1]
-                    excess = x0 + x1 << 7  # Even rows are stored plus 128, and the xor makes odd rows so too.
+                    excess = (x0 + x1) << 7  # Even rows are stored plus 128, and the xor makes odd rows so too.
                     s0 += b0[p] * x0 + b2[p] * x1 - excess
                     s1 += (b1[p] ^ 128) * x0 + (b3[p] ^ 128) * x1 - excess
                     s2 += b4[p] * x0 + b6[p] * x1 - excess
@@ -93,9 +112,9 @@ def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) ->
                 s1 = s3 + (carry2 + (s2 >> 8))
             j = i + (2 if wide else 4)
             while i < j:
-                multiplier = (b2[p] | b3[p] << 8 ^ 0x8000) - 0x8000
-                bias = b4[p] | b5[p] << 8 | b6[p] << 16 | (b7[p] ^ 128) - 128 << 24
-                values[i] = (s0 >> b0[p]) * multiplier + bias >> b1[p]
+                multiplier = ((b2[p] | b3[p] << 8) ^ 0x8000) - 0x8000
+                bias = b4[p] | b5[p] << 8 | b6[p] << 16 | ((b7[p] ^ 128) - 128) << 24
+                values[i] = ((s0 >> b0[p]) * multiplier + bias) >> b1[p]
                 s0 = s1
                 s1 = s2
                 s2 = s3
@@ -104,10 +123,12 @@ def _dense(file: "File", stage: "Stage", codes: list[int], values: list[int]) ->
         yield 0
 
 
-def _curve(file: "File", stage: "Stage", values: list[int], codes: list[int]) -> "Iterator[int]":
-    b0, b1, b2, b3 = file[:4]
+@_stage(layout.CLAMP, layout.TABLE, layout.S_CURVE)
+def _curve(stage: "Stage", memory: Memory) -> "Iterator[int]":
+    b0, b1, b2, b3 = memory.file[:4]
+    values, codes = memory.values, memory.codes
     _, tail, below, above, count, segments, top, centre, table, _ = stage
-    last = (segments << 11) - 1
+    last = (segments << layout.TABLE_FRACTION_BITS) - 1
     while True:
         status = i = 0
         while i < count:
@@ -119,8 +140,8 @@ def _curve(file: "File", stage: "Stage", values: list[int], codes: list[int]) ->
                 inside = level if level < last else last
                 p = table + (inside >> 11 << 1)
                 left = b0[p] | b1[p] << 8
-                rise = ((b2[p] | b3[p] << 8) - left) * (inside & 2047) + 1024 >> 11
-                level = left + rise + (level - inside >> tail)
+                rise = (((b2[p] | b3[p] << 8) - left) * (inside & 2047) + 1024) >> 11
+                level = left + rise + ((level - inside) >> tail)
             if level > top:
                 level = top
                 status |= above
@@ -129,9 +150,11 @@ def _curve(file: "File", stage: "Stage", values: list[int], codes: list[int]) ->
         yield status
 
 
-def _softmax(file: "File", stage: "Stage", values: list[int]) -> "Iterator[int]":
-    b0, b1, b2, _, b4, b5, b6, _ = file
-    fraction_bits, count, table = stage[1], stage[4], stage[8]
+@_stage(layout.SOFTMAX)
+def _softmax(stage: "Stage", memory: Memory) -> "Iterator[int]":
+    b0, b1, b2, _, b4, b5, b6, _ = memory.file
+    values, count = memory.values, stage.count
+    fraction_bits, table = stage.shift, stage.table_at
     mask = (1 << fraction_bits) - 1
     while True:
         highest = values[0]
@@ -141,10 +164,10 @@ def _softmax(file: "File", stage: "Stage", values: list[int]) -> "Iterator[int]"
         total = 0
         for i in range(count):
             below = highest - values[i]
-            p = table + ((below >> fraction_bits & 127) << 2)
+            p = table + (((below >> fraction_bits) & 127) << 2)
             power = b0[p] | b1[p] << 8 | b2[p] << 16
-            power -= (power - (b4[p] | b5[p] << 8 | b6[p] << 16)) * (below & mask) >> fraction_bits
-            values[i] = power = (power >> (below >> fraction_bits + 7)) + 1 >> 1
+            power -= ((power - (b4[p] | b5[p] << 8 | b6[p] << 16)) * (below & mask)) >> fraction_bits
+            values[i] = power = ((power >> (below >> (fraction_bits + 7))) + 1) >> 1
             total += power
         shift = 6
         while total >> 20:
@@ -154,40 +177,45 @@ def _softmax(file: "File", stage: "Stage", values: list[int]) -> "Iterator[int]"
         high = (1 << 29) // total
         low = ((1 << 29) % total << 10) // total
         for i in range(count):
-            values[i] = values[i] * high + (values[i] * low >> 10) >> shift
+            values[i] = (values[i] * high + (values[i] * low >> 10)) >> shift
         yield 0
 
 
-def _finish(file: "File", stage: "Stage", source: list[int], values: list[int]) -> "Iterator[int]":
-    b0, b1, b2, b3, b4, b5, b6, b7 = file
+@_stage(layout.FINISH)
+def _finish(stage: "Stage", memory: Memory) -> "Iterator[int]":
+    b0, b1, b2, b3, b4, b5, b6, b7 = memory.file
+    values, source = memory.values, memory.codes if stage.shift else memory.values
+    count, start = stage.count, stage.payload_at
     while True:
-        p = stage[9]
-        for i in range(stage[4]):
-            multiplier = (b2[p] | b3[p] << 8 ^ 0x8000) - 0x8000
-            bias = b4[p] | b5[p] << 8 | b6[p] << 16 | (b7[p] ^ 128) - 128 << 24
-            value = (source[i] >> b0[p]) * multiplier + bias >> b1[p]
+        p = start
+        for i in range(count):
+            multiplier = ((b2[p] | b3[p] << 8) ^ 0x8000) - 0x8000
+            bias = b4[p] | b5[p] << 8 | b6[p] << 16 | ((b7[p] ^ 128) - 128) << 24
+            value = ((source[i] >> b0[p]) * multiplier + bias) >> b1[p]
             p += 8
-            low = b0[p] | b1[p] << 8 | b2[p] << 16 | (b3[p] ^ 128) - 128 << 24
-            high = b4[p] | b5[p] << 8 | b6[p] << 16 | (b7[p] ^ 128) - 128 << 24
+            low = b0[p] | b1[p] << 8 | b2[p] << 16 | ((b3[p] ^ 128) - 128) << 24
+            high = b4[p] | b5[p] << 8 | b6[p] << 16 | ((b7[p] ^ 128) - 128) << 24
             values[i] = low if value < low else high if value > high else value
             p += 8
         yield 0
 
 
-def _outputs(file: "File", stage: "Stage", values: list[int], halves: array) -> "Iterator[int]":
-    counts, count, exponents = stage[0] == COUNTS_OUT, stage[4], file[0][stage[9] :]
+@_stage(layout.FLOATS_OUT, layout.COUNTS_OUT)
+def _outputs(stage: "Stage", memory: Memory) -> "Iterator[int]":
+    values, halves = memory.values, memory.halves
+    counts, count, exponents = stage.op == layout.COUNTS_OUT, stage.count, memory.file[0][stage.payload_at :]
     while True:
         for i in range(count):
             value = values[i]
             high = 0
             if value and not counts:
-                high = exponents[i] + 23 << 7
+                high = (exponents[i] + 23) << 7
                 if value < 0:
                     value = -value
                     high |= 0x8000
                 step = 16
                 while step:  # Moves the leading one to bit 23, from where it carries into the exponent.
-                    if not value >> 24 - step:
+                    if not value >> (24 - step):
                         value <<= step
                         high -= step << 7
                     step >>= 1
@@ -197,25 +225,10 @@ def _outputs(file: "File", stage: "Stage", values: list[int], halves: array) -> 
 
 
 def _forward(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Generator[int, None, None]":
-    file = [model.data[k:] for k in range(8)]
     code_count, value_count = model.widths()
-    codes, values = [0] * (code_count + 1), [0] * value_count
     halves, whole = array("H", bytes(4 * model.outputs)), "%ds" % (4 * model.outputs)
-    stages = []
-    for stage in model.stages:
-        op = stage[0]
-        if op <= COUNTS_IN:
-            stages.append(_inputs(file, stage, x, codes))
-        elif op <= DENSE16:
-            stages.append(_dense(file, stage, codes, values))
-        elif op <= S_CURVE:
-            stages.append(_curve(file, stage, values, codes))
-        elif op == SOFTMAX:
-            stages.append(_softmax(file, stage, values))
-        elif op == FINISH:
-            stages.append(_finish(file, stage, codes if stage[1] else values, values))
-        else:
-            stages.append(_outputs(file, stage, values, halves))
+    memory = Memory([model.data[k:] for k in range(8)], x, [0] * (code_count + 1), [0] * value_count, halves)
+    stages = [_STAGES[stage.op](stage, memory) for stage in model.stages]
     while True:
         status = 0
         for running in stages:
@@ -225,7 +238,7 @@ def _forward(model: "Layout", x: memoryview, y: memoryview, last_status: bytearr
             if status == NOT_FINITE:
                 for i in range(0 if model.counts_out else model.outputs):
                     halves[i + i] = 0
-                    halves[i + i + 1] = 0x7FC0
+                    halves[i + i + 1] = 0x7FC0  # NaN
                 break
         if status != NOT_FINITE or not model.counts_out:
             pack_into(whole, y, 0, bytes(halves) if NEEDS_BYTES else halves)

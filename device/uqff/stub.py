@@ -1,8 +1,9 @@
 """Binds a Thumb kernel to a model, through a stub without arguments: the cheapest call that MicroPython has."""
 
 from array import array
+from struct import calcsize
 
-from .layout import HEADER_SIZE
+from .native import STATE, fill_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,24 +22,22 @@ def _assemble(arguments: str, body: str) -> "Any":
 
 address = _assemble("r0", "nop()")
 
-# adr r0, words; ldm r0, {r0-r7}; blx r7; b end; words: the kernel's seven arguments, its entry, and the owner; end:
-_STUB = "align(4)\n data(2, 0xA001, 0xC8FF, 0x47B8, 0xE011, %s)"
+# adr r0, words; ldm r0, {r0, r1}; blx r1; b end; words: the state, the kernel, and the owner; end:
+_STUB = "align(4)\n data(2, 0xA001, 0xC803, 0x4788, 0xE005, %s)"
 
 
-def bind_kernel(entry: "Any", model: "Layout", x: memoryview, y: memoryview, status: bytearray) -> "Callable[[], int]":
-    codes, values = (array("i", bytes(4 * count + 8)) for count in model.widths())
-    # The stub lies on the heap, so the collector finds this pointer in it and keeps all that the kernel touches.
-    owner = [entry, model.data, codes, values, x, y, status]
-    words = (
-        address(model.data) + HEADER_SIZE,
-        address(codes) + 4,  # Kernels read a 0 before the codes, and write one after them.
-        address(values),
-        address(x),
-        address(y),
-        address(status),
-        0 if model.counts_out else model.outputs,
-        entry(),
-        address(owner),  # Of its items. id() overflows where the heap lies above 2**30.
-    )
-    # In halves, because 1.19 assembles only small integers.
-    return _assemble("", _STUB % ",".join("%d,%d" % (word & 0xFFFF, word >> 16) for word in words))
+def binder(code: "Any", starts: tuple[int, ...]) -> "Callable[..., Callable[[], int]]":
+    """``code`` returns its own address, where its ``run`` lies. The stage for each op starts so many bytes further."""
+    kernel = code()
+    entries = array("I", [kernel + start for start in starts])
+
+    def bind(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Callable[[], int]":
+        state = bytearray(calcsize(STATE))
+        # The stub lies on the heap, so the collector finds this pointer in it and keeps all that the kernel touches.
+        # This function is among them, for the sake of the code and the entries.
+        owner = fill_state(state, address, address(entries), model, x, y, last_status) + [bind]
+        words = (address(state), code(), address(owner))  # Of its items. id() overflows above 2**30.
+        # In halves, because 1.19 assembles only small integers.
+        return _assemble("", _STUB % ",".join(["%d,%d" % (word & 0xFFFF, word >> 16) for word in words]))
+
+    return bind

@@ -18,8 +18,8 @@ from qff.board.link import BoardRaised, Dropped, Garbled, source_of
 from qff.board.micropython.server import checksum
 from qff.errors import QffError
 from qff.model import Model
-from uqff import BACKENDS
 from uqff.layout import CHECKED_FROM
+from uqff.targets import BACKENDS
 
 STAGING = ".qff-staging"
 _STANDBY, _REPLACED_UQFF = "uqff.py", "uqff-replaced"

@@ -5,19 +5,16 @@ import pytest
 
 import qff
 from tests.examples import EXAMPLES
+from tools.kernels.targets import CORES, TARGETS, backends_on
 from tools.rigs.interpreters import run_script
 
 # QFF_FIRMWARE="m0=m0.elf m4=m4.elf" adds firmware images to the rigs.
 FIRMWARE = os.environ.get("QFF_FIRMWARE", "").split()
-BACKENDS = {
-    "unix": ["viper", "python"],
-    "oldest": ["viper", "python"],
-    "wasm": ["python"],
-    "m0": ["thumb", "viper", "python"],
-    "m4": ["thumb_dsp", "thumb", "viper", "python"],
-}
+PORTABLE = [target.backend for target in TARGETS if not target.archs]
+BACKENDS = {"unix": PORTABLE, "oldest": PORTABLE, "wasm": ["python"], **{core: backends_on(core) for core in CORES}}
 RIGS = ["unix", "oldest", "wasm", *FIRMWARE]
-EMULATED = [("m4", "thumb_dsp"), ("m0", "thumb"), ("m4", "viper"), ("m0", "viper"), ("rv32", "viper")]
+EMULATED = [(target.board.core, target.backend) for target in TARGETS if target.board]
+EMULATED += [(core, "viper") for core in CORES]
 PRELUDE = """
 import gc, json, micropython, uqff
 def refusal(action):

@@ -1,7 +1,10 @@
 """Random models, and the rows that are hardest on them."""
 
+import functools
+
 import numpy as np
 
+import uqff
 from tools.random_programs import CURVES, random_model
 
 # Below, at and above a tile, a group, and each kernel's unrolled block.
@@ -57,3 +60,11 @@ def answers_of(net, rows):
 def simulated(model, rows):
     outputs, status = model.program.run(rows)
     return [(int(flags), row.tobytes().hex()) for flags, row in zip(status, outputs, strict=True)]
+
+
+@functools.cache
+def case(seed):
+    """A model, its hard rows, and the Python kernel's answers."""
+    model = draw_model(seed)
+    rows = hard_rows(model, seed)
+    return model, rows, answers_of(uqff.load(model.data, "python"), rows)

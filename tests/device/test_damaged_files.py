@@ -31,7 +31,7 @@ def resealed(data):
 def mutants(seed, count):
     """Altered files with a valid checksum, most of them in a header, where sizes and offsets are."""
     model, random = draw_model(seed, small=True), np.random.default_rng(seed)
-    headers = [stage[9] - layout.STAGE_SIZE for stage in layout.Layout(memoryview(model.data)).stages]
+    headers = [stage.payload_at - layout.STAGE_SIZE for stage in layout.Layout(memoryview(model.data)).stages]
     for _ in range(count):
         data = bytearray(model.data)
         for _ in range(random.integers(1, 4)):

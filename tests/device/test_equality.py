@@ -1,6 +1,5 @@
 """The plain Python kernel, the simulator and every other back end give the same bits and the same status."""
 
-import functools
 from collections import Counter
 from pathlib import Path
 
@@ -10,18 +9,11 @@ from hypothesis import strategies as st
 
 import uqff
 from tests.device.conftest import EMULATED
-from tests.device.draws import answers_of, draw_model, hard_rows, simulated
+from tests.device.draws import answers_of, case, draw_model, hard_rows, simulated
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import run_script
 
 SEEDS = range(150)
-
-
-@functools.cache
-def case(seed):
-    model = draw_model(seed)
-    rows = hard_rows(model, seed)
-    return model, rows, answers_of(uqff.load(model.data, "python"), rows)
 
 
 def test_simulator_equals_the_python_kernel():

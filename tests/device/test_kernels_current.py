@@ -7,6 +7,8 @@ import mpy_cross
 import pytest
 
 from tools.generate_kernels import PACKAGE, generated
+from tools.kernels.compiler.machine_code import blocks, link
+from tools.kernels.targets import CORES, TARGETS
 
 
 def test_checked_in_kernels_are_current():
@@ -14,14 +16,27 @@ def test_checked_in_kernels_are_current():
     assert not stale, "run python -m tools.generate_kernels"
 
 
+def compiled_by(release, march, module, folder):
+    compiler = Path(shutil.copy(next((Path(mpy_cross.__file__).parent / release).glob("mpy-cross*")), folder))
+    compiler.chmod(0o755)
+    command = [compiler, f"-march={march}", PACKAGE / module, "-o", folder / "module.mpy"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    # Old compilers only print that a branch is out of range, and go on to emit wrong code.
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    return (folder / "module.mpy").read_bytes()
+
+
 @pytest.mark.parametrize("release", ["archive/v1.19", "archive/v1.23.0", "."])
 def test_viper_compiles_for_the_esp32(release, tmp_path):
-    # Old compilers only print that a branch is out of range, and go on to emit wrong code.
-    compiler = Path(shutil.copy(next((Path(mpy_cross.__file__).parent / release).glob("mpy-cross*")), tmp_path))
-    compiler.chmod(0o755)
-    command = [compiler, "-march=xtensawin", PACKAGE / "viper.py", "-o", tmp_path / "viper.mpy"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    assert compiled_by(release, "xtensawin", "viper.py", tmp_path).startswith(b"M")
+
+
+@pytest.mark.parametrize(
+    "target", [target for target in TARGETS if target.processor], ids=lambda target: target.backend
+)
+def test_the_oldest_assembler_gives_the_same_machine_code(target, tmp_path):
+    code, _ = link(blocks(target.processor))
+    assert code in compiled_by("archive/v1.19", CORES[target.board.core].march, f"{target.backend}.py", tmp_path)
 
 
 @pytest.mark.parametrize("module", ["viper.py", "decide_viper.py"])

@@ -1,1 +1,1 @@
-"""Sources of the unrolled kernels in device/uqff."""
+"""The one source of the compiled kernels in device/uqff, its compiler, and the processors that it is compiled for."""

@@ -1,0 +1,101 @@
+"""The kernel for one processor, as blocks of machine code. Each block runs wherever it lies, and refers to no other."""
+
+import io
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from elftools.elf.elffile import ELFFile
+
+from tools.kernels import stages
+from tools.kernels.compiler import llvm
+from tools.kernels.compiler.front import Reader
+from tools.kernels.compiler.llvm import InlineAssembly
+from tools.kernels.language import STAGES, Machine
+from tools.kernels.records import Header, State
+from tools.rigs.install import program
+from uqff import layout
+
+Ops = tuple[int, ...]
+
+# The source is already shaped for small cores. LLVM's usual passes turn its branches into selections, which ARMv6-M
+# lacks, and spend registers and heap, so it gets only these.
+_OPTIMISE = (
+    "-passes=sroa,early-cse,instsimplify,loop-mssa(licm),simplifycfg",
+    "-phi-node-folding-threshold=0",
+    "-two-entry-phi-node-folding-threshold=0",
+)
+_GENERATE = ("-O2", "-disable-lsr", "-force-precise-rotation-cost")
+_SYMBOLS = {
+    **{f"header.{name}": field.offset for name, field in Header.fields.items()},
+    **{f"state.{name}": field.offset for name, field in State.fields.items()},
+    **{name: value for name, value in vars(layout).items() if name.isupper() and isinstance(value, int)},
+}
+
+
+@dataclass(frozen=True)
+class Processor:
+    """How to compile for it, and what it has by hand: ``run``, whole stages, and functions that stages call."""
+
+    triple: str
+    flags: tuple[str, ...]
+    machine: Machine
+    run: str = ""
+    stages: Mapping[Ops, str] = field(default_factory=dict)
+    functions: Mapping[str, InlineAssembly] = field(default_factory=dict)
+
+
+class Block(NamedTuple):
+    ops: Ops  # Empty for ``run``.
+    by_hand: bool
+    code: bytes
+
+
+def _tool(name: str, text: str, *flags: str) -> bytes:
+    return subprocess.run([program(name), *flags], input=text.encode(), stdout=subprocess.PIPE, check=True).stdout
+
+
+def _assemble(processor: Processor, assembly: str) -> bytes:
+    built = _tool("llvm-mc", assembly, f"-triple={processor.triple}", *processor.flags, "-filetype=obj")
+    elf = ELFFile(io.BytesIO(built))
+    sections = [section for section in elf.iter_sections() if section["sh_size"]]
+    if any(section.name.startswith((".rel.text", ".rela.text", ".rodata", ".data")) for section in sections):
+        raise ValueError(f"this code would need a linker:\n{assembly}")
+    (code,) = (section for section in sections if section.name.startswith(".text"))
+    return code.data()
+
+
+def _by_hand(processor: Processor, assembly: str) -> bytes:
+    symbols = "".join(f".equ {name}, {value}\n" for name, value in _SYMBOLS.items())
+    return _assemble(processor, symbols + assembly)
+
+
+def assembly_of(processor: Processor, ir: str) -> str:
+    target = (f"-mtriple={processor.triple}", *processor.flags)
+    optimised = _tool("opt", ir, "-S", *_OPTIMISE, *target).decode()
+    return _tool("llc", optimised, *_GENERATE, *target).decode()
+
+
+def blocks(processor: Processor) -> list[Block]:
+    """``run``, which takes the state and returns the status, and then the stages."""
+    if processor.run:
+        run = _by_hand(processor, processor.run)
+    else:
+        run = _assemble(processor, assembly_of(processor, llvm.run(*Reader(processor.machine).run(stages.run))))
+    found = [Block(ops, True, _by_hand(processor, assembly)) for ops, assembly in processor.stages.items()]
+    for function, ops in STAGES.items():
+        for op in set(ops).difference(*processor.stages):
+            ir = llvm.stage(Reader(processor.machine, processor.functions).stage(function, op), processor.functions)
+            found.append(Block((op,), False, _assemble(processor, assembly_of(processor, ir))))
+    return [Block((), bool(processor.run), run), *sorted(found)]
+
+
+def link(chosen: list[Block]) -> tuple[bytes, tuple[int, ...]]:
+    """The blocks end to end, and where the stage of each op starts; 0 for one that was left out. It needs no LLVM."""
+    starts, code = [0] * (max(op for block in chosen for op in block.ops) + 1), b""
+    for block in chosen:
+        for op in block.ops:
+            starts[op] = len(code)
+        code += block.code
+    return code, tuple(starts)
