@@ -1,4 +1,4 @@
-"""The array types that every module shares."""
+"""The array types and helpers that every module shares."""
 
 from typing import NamedTuple
 
@@ -24,3 +24,9 @@ class Interval(NamedTuple):
         """That many times as wide, about the same centre."""
         extra = (self.high - self.low) * (factor - 1) / 2
         return Interval(self.low - extra, self.high + extra)
+
+
+def as_slice(indices: Ints) -> Ints | slice:
+    """A run of neighbours needs no copy."""
+    first = int(indices[0])
+    return slice(first, first + len(indices)) if (np.diff(indices) == 1).all() else indices

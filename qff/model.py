@@ -12,8 +12,8 @@ from qff.atomic import replacing
 from qff.errors import QffError
 from qff.format.reader import decode
 from qff.program import Answers
+from qff.program.typed_ranges import shortest_decimals
 from qff.rows import read_rows
-from qff.typed_ranges import shortest_decimals
 
 MAX_FILE_BYTES = 256 << 20
 

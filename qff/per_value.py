@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qff.errors import QffError
-from qff.units import Counts
+from qff.program.units import Counts
 
 Pair = tuple[float, float]
 

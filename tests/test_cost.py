@@ -3,8 +3,8 @@ import functools
 import pytest
 
 from qff import cost
-from qff.summary import summarize
-from qff.wording import size_note, speed_table
+from qff.report.summary import summarize
+from qff.report.wording import size_note, speed_table
 from tests.device.conftest import FIRMWARE
 from tools.board_figures import boot_with
 from tools.count_cycles import count

@@ -5,10 +5,11 @@ from qff import QffError
 from qff.format.contents import Contents
 from qff.format.reader import decode
 from qff.format.writer import encode
-from qff.overflow import OverflowRisk
-from qff.program import IntegerLayer, Program, Scale
+from qff.program import IntegerLayer, LayerScales, Program, Scale
+from qff.program.stages import Dense, Inputs, Outputs, Rescale
+from qff.program.stages.stage import OverflowRisk
+from qff.program.windows import Windows
 from qff.proof import Proof
-from qff.stages import Dense, Inputs, Outputs, Rescale
 from tests.device.conftest import EMULATED
 from tests.device.draws import draw_model
 from tools.rigs.emulated import EmulatedCore
@@ -22,9 +23,15 @@ def one_neuron(weights, bits=8, first_shift=0, multiplier=1, bias=0, last_shift=
     inputs = Inputs(True, zeros - 32768.0, zeros + 32767.0, zeros, zeros, zeros)
     rescale = Rescale(*np.array([[first_shift], [multiplier], [bias], [last_shift]]))
     scale = Scale(np.ones(1), np.zeros(1))
-    layer = IntegerLayer(Dense(np.array([weights]), bits, rescale), None, "linear", scale, scale)
+    layer = IntegerLayer(
+        Dense(np.array([weights]), bits, rescale, windows=Windows.at_start(count)),
+        None,
+        LayerScales("linear", scale, scale),
+        None,
+        Outputs(None),
+    )
     names = tuple(f"x{i}" for i in range(count))
-    return encode(Contents(Program(inputs, (layer,), None, Outputs(None)), names, (name,), proof=proof))
+    return encode(Contents(Program.of_layers(inputs, [layer]), names, (name,), proof=proof))
 
 
 def test_reading_and_writing_again_changes_nothing():

@@ -117,5 +117,7 @@ def test_inspect_gives_the_recorded_values(name):
 @each_file
 def test_the_scales_that_a_report_needs_keep_their_meaning(name):
     layers = qff.load(path_of(name)).program.layers
-    scales = [[v.tolist() for s in (layer.before, layer.after) for v in (s.step, s.zero)] for layer in layers]
+    scales = [
+        [v.tolist() for s in (layer.scales.before, layer.scales.after) for v in (s.step, s.zero)] for layer in layers
+    ]
     assert scales == recorded(name)["scales"]

@@ -12,9 +12,10 @@ import numpy as np
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
+from qff.network.operations import Dense
 from qff.program import Program
+from qff.program.stages import Curve
 from qff.quantizer import Quantizer
-from qff.stages import Curve
 from qff.tuning import Bits, Goal, tune
 from tools.cases import Case, read_cases
 
@@ -48,12 +49,14 @@ def rounded_to_nearest(network: Network, program: Program, calibration: Floats, 
     values = np.rint(rows / step) * step
     means = [calibration.mean(axis=0), *(layer.after.mean(axis=0) for layer in network.trace(calibration))]
     for layer, integer, mean in zip(network.layers, program.layers, means, strict=False):
-        largest = np.abs(layer.weights * step).max(axis=1, keepdims=True)
-        unit = np.where(largest > 0, largest, 1) / (2 ** (integer.dense.bits - 1) - 1) / step
-        weights = np.rint(layer.weights / unit) * unit
-        values = layer.activation(values @ weights.T + layer.bias + (layer.weights - weights) @ mean)
+        dense = layer.operation
+        assert isinstance(dense, Dense)
+        largest = np.abs(dense.weights * step).max(axis=1, keepdims=True)
+        unit = np.where(largest > 0, largest, 1) / (2 ** (integer.operation.bits - 1) - 1) / step
+        weights = np.rint(dense.weights / unit) * unit
+        values = layer.activation(values @ weights.T + dense.bias + (dense.weights - weights) @ mean)
         if isinstance(integer.activation, Curve):
-            step, zero = integer.after.step, integer.after.zero
+            step, zero = integer.scales.after.step, integer.scales.after.zero
             values = np.rint((values - zero) / step) * step + zero
     return network.output_map(values)
 
@@ -74,7 +77,7 @@ def measure(case: Case, bits: Bits) -> Result:
     outputs, status = program.run(case.test)
     error = rmse(outputs - case.network.predict(case.test))
     gains = [case.peers[peer]["rmse"] / max(error, 1e-300) if peer in case.peers else np.nan for peer in PEERS]
-    wide = sum(layer.dense.bits == 16 for layer in program.layers)
+    wide = sum(layer.operation.bits == 16 for layer in program.layers)
     across = across_the_ranges(case.network, program, case.calibration)
     return Result(case.name, f"{wide} of {len(program.layers)}", error, gains, np.mean(status != 0), *across, seconds)
 

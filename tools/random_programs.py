@@ -9,10 +9,10 @@ from qff.arrays import Ints
 from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.model import Model
-from qff.overflow import total_bounds
-from qff.program import IntegerLayer, Program, Scale
-from qff.stages import Curve, Dense, Finish, Inputs, Outputs, Rescale, Softmax
-from qff.units import Counts
+from qff.program import IntegerLayer, LayerScales, Program, Scale
+from qff.program.stages import Curve, Dense, Finish, Inputs, Outputs, Rescale, Softmax
+from qff.program.units import Counts
+from qff.program.windows import Windows
 
 CURVES = ("clamp", "s_curve", "table")
 
@@ -79,7 +79,7 @@ def random_model(
         weights = random.integers(*extremes, (neurons, columns), endpoint=True)
         weights[random.random(neurons) < 0.15] = random.choice(extremes)
         half = 1 << (code_bits - 1)
-        worst = np.abs(total_bounds(weights, -half, half)).max(axis=0) >> (width - 8)
+        worst = np.abs(weights).sum(axis=1) * half >> (width - 8)
         typical = (2 * worst / np.sqrt(columns)).astype(np.int64)
         activation: Curve | Softmax | None = None
         span, centre, ceiling = 1 << 23, 0, 23
@@ -91,8 +91,10 @@ def random_model(
             activation, span = _curve(random, kind, code_bits)
             centre, ceiling = span // 2, 28
         scale = Scale(np.ones(neurons), np.zeros(neurons))
-        dense = Dense(weights, width, _rescale(random, worst, typical, span, centre, ceiling))
-        layers.append(IntegerLayer(dense, activation, kind or "linear", scale, scale))
+        dense = Dense(
+            weights, width, _rescale(random, worst, typical, span, centre, ceiling), windows=Windows.at_start(columns)
+        )
+        layers.append(IntegerLayer(dense, activation, LayerScales(kind or "linear", scale, scale)))
     ending = None
     if finish or isinstance(activation, Curve):
         reach = np.full(neurons, 1 << (15 if isinstance(activation, Curve) else 23))
@@ -104,4 +106,5 @@ def random_model(
         for whole, n in zip(counts, (widths[0], neurons), strict=True)
     ]
     names = [tuple(f"{letter}{i}" for i in range(count)) for letter, count in (("x", widths[0]), ("y", neurons))]
-    return Model(encode(Contents(Program(inputs, tuple(layers), ending, outputs, *units), names[0], names[1])))
+    layers[-1] = layers[-1]._replace(finish=ending, outputs=outputs)
+    return Model(encode(Contents(Program.of_layers(inputs, layers, *units), names[0], names[1])))

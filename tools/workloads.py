@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qff.activations import Activation
 from qff.arrays import Floats
 from qff.board.verify import probing_rows
 from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.model import Model
-from qff.network import Decision, Layer, Network, OutputMap
+from qff.network import Decision, Network
+from qff.network.activations import Activation
+from qff.network.operations import Dense
+from qff.program.units import Counts
 from qff.quantizer import Quantizer
-from qff.units import Counts
 
 # Widths, the hidden activation and the last one.
 STANDARD = {
@@ -39,10 +40,13 @@ def random_network(widths: Sequence[int], hidden: str, last: str) -> Network:
     random = np.random.default_rng(0)
     names = [*[hidden] * (len(widths) - 2), last]
     layers = [
-        Layer(random.normal(0, (2 / columns) ** 0.5, (count, columns)), random.normal(0, 0.1, count), Activation(name))
+        (
+            Dense(random.normal(0, (2 / columns) ** 0.5, (count, columns)), random.normal(0, 0.1, count)),
+            Activation(name),
+        )
         for (columns, count), name in zip(pairwise(widths), names, strict=True)
     ]
-    return Network(tuple(layers), OutputMap.identity(widths[-1]), input_ranges=((-1.0, 1.0),) * widths[0])
+    return Network.chain(layers, input_ranges=((-1.0, 1.0),) * widths[0])
 
 
 def quantized(

@@ -37,8 +37,8 @@ def quantize(model: Path, target: Path, calibration: Path | None, bits: str, **s
     """Turn a float model into a .qff file, and prove its error."""
     from qff import pipeline
     from qff.cli.progress import progress_bar
-    from qff.summary import summarize
-    from qff.wording import as_text
+    from qff.report.summary import summarize
+    from qff.report.wording import as_text
 
     options.keep_sources(target, model, calibration)
     width: Any = bits if bits == "auto" else int(bits)
@@ -56,8 +56,8 @@ def quantize(model: Path, target: Path, calibration: Path | None, bits: str, **s
 def run(model: Path, rows: Path, target: Path | None, columns: list[str] | None) -> None:
     """Compute what the board will answer, bit for bit."""
     from qff.atomic import replacing
+    from qff.cli.results import write_csv
     from qff.model import load
-    from qff.results import write_csv
 
     options.keep_sources(target, model, rows)
     quantized = load(model)
@@ -80,8 +80,8 @@ def inspect(model: Path, as_json: bool) -> None:
     import json
 
     from qff.model import load
-    from qff.summary import summarize
-    from qff.wording import as_text
+    from qff.report.summary import summarize
+    from qff.report.wording import as_text
 
     summary = summarize(load(model))
     click.echo(json.dumps(summary, indent=2) if as_json else as_text(summary))

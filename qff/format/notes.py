@@ -12,7 +12,7 @@ import numpy as np
 from qff.arrays import Floats
 from qff.format.contents import Contents
 from qff.program import IntegerLayer, Scale
-from qff.units import Counts
+from qff.program.units import Counts
 from qff.verdict import Excess, Verdict
 
 Notes = dict[str, Any]
@@ -44,8 +44,13 @@ def for_each(values: list[float], count: int) -> Floats:
 
 
 def _layer_notes(layer: IntegerLayer) -> Notes:
-    before, after = ([_shared(scale.step), _shared(scale.zero)] for scale in (layer.before, layer.after))
-    return {"activation": layer.activation_name, "neurons": len(layer.dense.weights), "before": before, "after": after}
+    before, after = ([_shared(scale.step), _shared(scale.zero)] for scale in layer.scales[1:])
+    return {
+        "activation": layer.scales.activation_name,
+        "neurons": layer.operation.neurons,
+        "before": before,
+        "after": after,
+    }
 
 
 def _counts_notes(counts: Counts | None) -> Notes | None:

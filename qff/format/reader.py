@@ -12,10 +12,10 @@ from qff.format.contents import Contents
 from qff.format.notes import Notes, unpack_counts, unpack_notes, unpack_scale, unpack_verdict
 from qff.format.self_test import expected_checksum, stored_rows
 from qff.network import Decision
-from qff.overflow import check_overflow
-from qff.program import IntegerLayer, Program
+from qff.program import IntegerLayer, LayerScales, Program
+from qff.program.overflow import check_overflow
+from qff.program.stages import Curve, Softmax
 from qff.proof.result import Proof
-from qff.stages import Curve, Softmax
 from uqff import layout
 from uqff.layout import Layout
 
@@ -89,7 +89,7 @@ def _program(file: Layout, notes: Notes) -> Program:
         activation = _activation(file, stages.popleft()) if stages and stages[0].op != layout.FINISH else None
         width = len(dense.weights)
         before, after = unpack_scale(note["before"], width), unpack_scale(note["after"], width)
-        layers.append(IntegerLayer(dense, activation, str(note["activation"]), before, after))
+        layers.append(IntegerLayer(dense, activation, LayerScales(str(note["activation"]), before, after)))
     finish = None
     if stages and stages[0].op == layout.FINISH:
         finish = records.unpack_finish(file.data[stages.popleft().payload_at :], width)
@@ -97,7 +97,8 @@ def _program(file: Layout, notes: Notes) -> Program:
         raise ValueError("its notes do not match its stages")
     outputs = records.unpack_outputs(file.data[last.payload_at :], file.counts_out, width)
     counts = unpack_counts(notes.get("input_counts"), file.inputs), unpack_counts(notes.get("output_counts"), width)
-    return Program(inputs, tuple(layers), finish, outputs, *counts)
+    layers[-1] = layers[-1]._replace(finish=finish, outputs=outputs)
+    return Program.of_layers(inputs, layers, *counts)
 
 
 def _activation(file: Layout, stage: _Stage) -> Curve | Softmax:

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qff.arrays import Floats, Ints
-from qff.stages import Dense, Finish, Inputs, Outputs, Rescale
+from qff.program.stages import Dense, Finish, Inputs, Outputs, Rescale
+from qff.program.windows import Windows
 
 _INPUT = np.dtype(
     [("low", "<u4"), ("span", "<u4"), ("offset", "<i4"), ("shift", "u1"), ("boost", "u1"), ("probe", "<u2")]
@@ -14,10 +15,6 @@ _FINISH = np.dtype([*_RESCALE.descr, ("low", "<i4"), ("high", "<i4")])
 _FLOAT_SHIFT_BIAS = 155  # The kernels shift a 29-bit mantissa right by this, plus the exponent, less the float's own.
 _OUTPUT_EXPONENT_BIAS = 126
 _ROW_BIAS = np.array([128, 0, 128, 0])[:, None]
-
-
-def padded(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 def _records(kind: np.dtype[np.void], count: int, **fields: Ints) -> NDArray[np.void]:
@@ -88,7 +85,7 @@ def unpack_dense(payload: memoryview, bits: int, count: int, columns: int, shape
     rows = (tiles.reshape(groups, 4, columns) - _ROW_BIAS).astype(np.int8).astype(np.int64).reshape(-1, columns)
     weights = rows if bits == 8 else (rows[1::2] << 8) + rows[::2]
     rescale = np.frombuffer(stored[:, 4 * columns :].tobytes(), _RESCALE, shape[0])
-    return Dense(weights[: shape[0], : shape[1]], bits, _rescale(rescale))
+    return Dense(weights[: shape[0], : shape[1]], bits, _rescale(rescale), windows=Windows.at_start(shape[1]))
 
 
 def pack_finish(finish: Finish) -> bytes:

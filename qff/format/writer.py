@@ -11,12 +11,14 @@ from qff.errors import QffError
 from qff.format import records
 from qff.format.contents import Contents
 from qff.format.notes import pack_notes
-from qff.format.records import padded
 from qff.format.self_test import expected_checksum
 from qff.limits import is_printable
-from qff.overflow import check_overflow
 from qff.program import Program
-from qff.stages import EXP_TABLE, NO_TAIL, Curve, Softmax
+from qff.program.overflow import check_overflow
+from qff.program.stages import Curve, Dense, Softmax
+from qff.program.stages.curve import NO_TAIL
+from qff.program.stages.softmax import EXP_TABLE
+from qff.program.stages.stage import padded
 from uqff import layout
 
 _NO_BOUND = -1.0
@@ -50,12 +52,13 @@ def encode(contents: Contents) -> bytes:
 
 
 def _stages(program: Program) -> Iterator[_Stage]:
-    inputs, last = program.inputs, program.layers[-1]
+    inputs = program.inputs
     op = layout.COUNTS_IN if inputs.counts else layout.FLOATS_IN
     yield _Stage(op, inputs.narrow, width=len(inputs.low), payload=records.pack_inputs(inputs))
     columns = padded(len(inputs.low), 2)
-    for layer in program.layers:
-        dense, activation, neurons = layer.dense, layer.activation, len(layer.dense.weights)
+    for dense, activation, _, finish, outputs in program.layers:
+        assert isinstance(dense, Dense)
+        neurons = dense.neurons
         count = padded(neurons, 4 if dense.bits == 8 or isinstance(activation, Curve) else 2)
         op = layout.DENSE8 if dense.bits == 8 else layout.DENSE16
         yield _Stage(op, width=count, size=columns, payload=records.pack_dense(dense, count, columns))
@@ -65,11 +68,12 @@ def _stages(program: Program) -> Iterator[_Stage]:
             table = EXP_TABLE.astype("<u4").tobytes()
             yield _Stage(layout.SOFTMAX, activation.fraction_bits, width=neurons, table=table)
         columns = count
-    if program.finish:
-        from_codes = isinstance(last.activation, Curve)
-        yield _Stage(layout.FINISH, from_codes, width=neurons, payload=records.pack_finish(program.finish))
-    op = layout.COUNTS_OUT if program.outputs.exponent is None else layout.FLOATS_OUT
-    yield _Stage(op, width=neurons, payload=records.pack_outputs(program.outputs))
+        if finish:
+            from_codes = isinstance(activation, Curve)
+            yield _Stage(layout.FINISH, from_codes, width=neurons, payload=records.pack_finish(finish))
+        if outputs:
+            op = layout.COUNTS_OUT if outputs.exponent is None else layout.FLOATS_OUT
+            yield _Stage(op, width=neurons, payload=records.pack_outputs(outputs))
 
 
 def _curve(curve: Curve, count: int) -> _Stage:

@@ -13,7 +13,7 @@ from qff.importers.decisions import carried, second_class
 from qff.importers.formulas import folded, varies
 from qff.importers.graph import Head, Scores, numbered
 from qff.importers.input_order import RowSource, in_stated_order
-from qff.importers.layers import to_layers
+from qff.importers.layers import to_network
 from qff.importers.options import ImportOptions, listed
 from qff.importers.outputs import Choice, choose, output_of
 from qff.importers.signal import Signal
@@ -70,7 +70,7 @@ def _network(choice: Choice, options: ImportOptions) -> Network:
     if typed and typed.rule == "threshold":
         output = second_class(output) or output
     final = options.user_output(output)
-    network = Network(*to_layers(final))
+    network = to_network(final)
     if typed:
         scores = replace(typed, classes=classes)
     elif choice.rule_is_lost:
@@ -130,7 +130,7 @@ def _usual_rule(output: Signal, final: Signal, network: Network, has_classes: bo
         return None
     if count == 1:
         raise QffError("--classes needs --decision THRESHOLD here, since the one output is not a probability")
-    return _restated(Scores(output), final) if _is_probability(Network(*to_layers(output))) else Scores(final)
+    return _restated(Scores(output), final) if _is_probability(to_network(output)) else Scores(final)
 
 
 def _decision(

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from qff.activations import Activation
 from qff.arrays import Floats
 from qff.importers.formulas import folded
 from qff.importers.graph import Scores
 from qff.importers.signal import Bounds, Signal, common_factor
+from qff.network.activations import Activation
 
 _RISING = ("linear", "tanh", "sigmoid", "softplus")
 _RISING_WITH_A_POSITIVE_PARAMETER = ("leaky_relu", "elu")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from qff import limits
-from qff.activations import Activation
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.importers import probing
 from qff.importers.graph import Scores
 from qff.importers.refusals import SKIP_CONNECTION, unsupported
 from qff.importers.signal import Signal, common_factor
+from qff.network.activations import Activation
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 

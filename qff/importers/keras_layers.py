@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from qff.activations import Activation
 from qff.errors import QffError
 from qff.importers import keras_settings, tensors
 from qff.importers.formulas import activate, apply, folded, selu
 from qff.importers.refusals import unsupported
+from qff.network.activations import Activation
 
 _EPSILON = 1e-7  # keras.config.epsilon()
 _INERT = {"InputLayer", "Identity", "ActivityRegularization", *keras_settings.RANDOM}

@@ -1,20 +1,28 @@
 """From a folded Signal to dense layers and an output map."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qff import limits
-from qff.activations import LINEAR, Activation
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.importers.signal import Bounds, Signal, Stage
-from qff.network import Layer, OutputMap
+from qff.network import Network, OutputMap
+from qff.network.activations import LINEAR, Activation
+from qff.network.operations import Dense
 
 _NAMED_CLIPS = {(-np.inf, np.inf): "linear", (0, np.inf): "relu", (0, 6): "relu6", (-1, 1): "hard_tanh"}
 
 
-def to_layers(output: Signal) -> tuple[tuple[Layer, ...], OutputMap]:
+@dataclass(frozen=True, eq=False)
+class Layer:
+    weights: Floats
+    bias: Floats
+    activation: Activation = LINEAR
+
+
+def to_network(output: Signal) -> Network:
     output_map = OutputMap.identity(output.width)
     output, bounds = _without_final_clip(output)
     if bounds:
@@ -39,7 +47,7 @@ def to_layers(output: Signal) -> tuple[tuple[Layer, ...], OutputMap]:
     else:
         output_map = replace(output_map, scale=scale, offset=offset)
     _check(layers, output_map)
-    return tuple(layers), output_map
+    return Network.chain([(Dense(layer.weights, layer.bias), layer.activation) for layer in layers], output_map)
 
 
 def _stages(output: Signal) -> list[Stage]:

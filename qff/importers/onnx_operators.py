@@ -10,13 +10,13 @@ import onnx
 from onnx import helper
 
 from qff import limits
-from qff.activations import Activation
 from qff.errors import QffError
 from qff.importers import tensors
 from qff.importers.formulas import SELU_ALPHA, SELU_SCALE, LogSoftmax, activate, apply, folded, selu, varies
 from qff.importers.graph import Scores
 from qff.importers.refusals import not_understood, training_mode, unsupported
 from qff.importers.tensors import widened
+from qff.network.activations import Activation
 
 _ELEMENTWISE = {
     **{name: name.lower() for name in ("Add", "Sqrt", "Exp", "Log", "Abs", "Sign", "Reciprocal", "Erf", "Where")},

@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qff.activations import NAMES, Activation
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.importers import formulas
 from qff.importers.signal import Signal
+from qff.network.activations import NAMES, Activation
 
 _SPELLINGS = {name.replace("_", ""): name for name in NAMES} | {
     "identity": "linear",

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qff.activations import Activation
 from qff.errors import QffError
 from qff.importers.decisions import carried, is_judged_by
 from qff.importers.formulas import folded
@@ -15,6 +14,7 @@ from qff.importers.graph import Head, Scores, numbered
 from qff.importers.options import listed
 from qff.importers.signal import Bounds, Signal, rearrange
 from qff.importers.tensors import as_label
+from qff.network.activations import Activation
 
 
 class Choice(NamedTuple):

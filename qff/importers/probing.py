@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qff.activations import Activation
 from qff.arrays import Floats
 from qff.importers.signal import Signal
+from qff.network.activations import Activation
 
 _POSITIVE = np.concatenate([np.geomspace(1e-4, 1e4, 161), np.geomspace(1e4, 1e38, 35), np.linspace(0.03, 8, 200)])
 PROBES = np.unique([*-_POSITIVE, 0.0, *_POSITIVE])

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qff import limits
-from qff.activations import LINEAR, Activation
 from qff.arrays import Floats, Ints
 from qff.errors import QffError
 from qff.importers.refusals import SKIP_CONNECTION, MixesRowsError
+from qff.network.activations import LINEAR, Activation
 
 
 class Bounds(NamedTuple):

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from qff import limits
-from qff.activations import Activation
 from qff.errors import QffError
 from qff.importers import tensors
 from qff.importers.bare_names import by_number
@@ -18,6 +17,7 @@ from qff.importers.formulas import activate, apply, folded, varies
 from qff.importers.graph import Graph, Head, Step
 from qff.importers.options import ImportOptions
 from qff.importers.refusals import not_understood, reader, unsupported
+from qff.network.activations import Activation
 
 tflite = reader("tflite", "tflite")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.network import Network
+from qff.proof.chain import dense_of
 from qff.proof.steps import Step, Visit
 
 _LEAST_DOUBT = 0.01  # Even where a slope is certain, a narrower span meets less of a table's error.
@@ -16,7 +17,7 @@ def influences(network: Network) -> list[Floats]:
     """Roughly how far the last layer moves with each neuron."""
     influence = [np.ones(network.outputs)]
     for layer in network.layers[:0:-1]:
-        influence.insert(0, np.sqrt(influence[0] ** 2 @ layer.weights**2 / 2))
+        influence.insert(0, np.sqrt(influence[0] ** 2 @ dense_of(layer).weights ** 2 / 2))
     return influence
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from qff.arrays import Floats, Ints
-from qff.overflow import SMALL_INT
 from qff.program import Scale
+from qff.program.stages import Curve
+from qff.program.stages.curve import NO_TAIL
+from qff.program.stages.stage import SMALL_INT
 from qff.proof.forms import Span, Unprovable, slack
 from qff.proof.shapes import Shape
 from qff.proof.sources import shift_rounding
-from qff.stages import NO_TAIL, Curve
 from uqff.layout import TABLE_FRACTION_BITS
 
 _LENGTHS = 4 ** np.arange(16)

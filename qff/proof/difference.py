@@ -14,14 +14,15 @@ import numpy as np
 from qff.arrays import Floats
 from qff.network import Network
 from qff.program import Program
+from qff.program.stages import Softmax
 from qff.proof import softmax, sources
 from qff.proof.blame import blame, influences
+from qff.proof.chain import dense_of
 from qff.proof.curves import CurveError
 from qff.proof.forms import LONGEST_SUM, Flags, Forms, Span, Unprovable, slack
 from qff.proof.outputs import OutputError
 from qff.proof.sectors import Sectors, certificate_work
 from qff.proof.steps import Step, Visit, check_assumptions, paired
-from qff.stages import Softmax
 
 _MOST_TERMS = 1 << 22  # In one array for one box, and four times that in all its layers.
 _MOST_PRODUCTS = 1 << 35  # For one box.
@@ -59,9 +60,12 @@ class Difference:
         self._paired = self._softmax and 1 < network.outputs <= softmax.MOST_PAIRED_CLASSES
 
         # Wide networks get fewer symbols. What has no symbol is carried as an interval.
-        *widths, outputs = [network.inputs, *(len(layer.bias) for layer in network.layers)]
+        *widths, outputs = [network.inputs, *(len(dense_of(layer).bias) for layer in network.layers)]
         targets = outputs * (outputs - 1) // 2 if self._paired else outputs
-        widest, weights = max(*widths[1:], outputs, targets), sum(layer.weights.size for layer in network.layers)
+        widest, weights = (
+            max(*widths[1:], outputs, targets),
+            sum(dense_of(layer).weights.size for layer in network.layers),
+        )
         symbols = min(LONGEST_SUM // 4, _MOST_TERMS // max(widest, sum(widths) // 4), _MOST_PRODUCTS // weights)
         self._quota = symbols if sum(widths) <= symbols else symbols // len(widths)
         self.splittable = network.inputs <= self._quota

@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from qff.activations import Ramp
 from qff.arrays import Floats
 from qff.network import Network
+from qff.network.activations import Ramp
 from qff.program import Program, Scale
+from qff.proof.chain import dense_stage, last_outputs
 from qff.proof.forms import Span, slack
 from qff.proof.sources import Line, RealLayer, rescale_line, units
 
 
 def output_scale(program: Program) -> Scale:
     """The physical value of the integer that each output holds."""
-    outputs = len(program.layers[-1].dense.weights)
-    unit, exponent = units(program.output_counts, outputs), program.outputs.exponent
+    outputs = len(dense_stage(program.layers[-1]).weights)
+    unit, exponent = units(program.output_counts, outputs), last_outputs(program).exponent
     return Scale(unit.gain * (1.0 if exponent is None else 2.0**exponent), unit.offset)
 
 
@@ -29,7 +30,7 @@ class OutputError:
 
         physical, line = output_scale(program), Line(zeros + 1, zeros, Span(zeros, zeros))
         self._board_limits = Span(zeros - np.inf, zeros + np.inf)
-        if finish := program.finish:
+        if finish := program.layers[-1].finish:
             line = rescale_line(finish.rescale)
             # np.clip lets the high limit win, should the two cross.
             self._board_limits = Span.between(

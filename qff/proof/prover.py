@@ -10,6 +10,7 @@ from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
 from qff.program import Program
+from qff.proof.chain import dense_of
 from qff.proof.difference import Difference
 from qff.proof.forms import Unprovable
 from qff.proof.outputs import output_scale
@@ -28,7 +29,7 @@ def allowed_work(network: Network, effort: float) -> float:
     """Work is counted from the sizes of arrays, in about a nanosecond of a desktop's time."""
     if not 0 < effort <= MOST_EFFORT:
         raise QffError(f"the proof's effort must be above 0 and at most {MOST_EFFORT:g}, not {effort:g}")
-    weights = sum(layer.weights.size for layer in network.layers)
+    weights = sum(dense_of(layer).weights.size for layer in network.layers)
     return effort * min(2e8 + 5e6 * weights, 4.5e9 + 3.5e5 * weights, 1.5e10)
 
 
@@ -118,7 +119,7 @@ def _clear(cover: Cover, program: Program, work: float) -> bool:
     while cover.may_clip.any() and cover.work < work and cover.split(cover.may_clip.astype(float)):
         pass
     _, status = program.inputs.run(np.stack([program.inputs.low, program.inputs.high]))
-    return not cover.may_clip.any() and not status.any()
+    return not cover.may_clip.any() and not np.any(status)
 
 
 def _margin(network: Network, bounds: Floats) -> float | None:

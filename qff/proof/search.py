@@ -8,9 +8,10 @@ import numpy as np
 from qff.arrays import Floats, Ints
 from qff.network import Network
 from qff.program import Program
+from qff.program.units import in_physical_units
 from qff.proof import sources
+from qff.proof.chain import dense_of
 from qff.proof.forms import Flags, Span
-from qff.units import in_physical_units
 
 _MOST_VALUES = 1 << 20  # In one batch of rows.
 _CLIMBERS, _ROUNDS = 128, 6  # For each output at the start. Each round drops the worse half.
@@ -29,14 +30,14 @@ class Search:
         self._random = np.random.default_rng(0)
         self._range = Span(program.inputs.low.astype(float), program.inputs.high.astype(float))
         self._units = sources.units(program.input_counts, network.inputs)
-        self._exact = [(layer.weights, layer.bias) for layer in network.layers]
+        self._exact = [(dense_of(layer).weights, dense_of(layer).bias) for layer in network.layers]
         board = [(real.line.gain, real.line.offset) for real in sources.real_layers(program)]
         alike = [weights.shape for weights, _ in board] == [weights.shape for weights, _ in self._exact]
         self._board = board if alike else self._exact
-        self._widest = max(max(layer.weights.shape) for layer in network.layers)
+        self._widest = max(max(dense_of(layer).weights.shape) for layer in network.layers)
         self._most_rows = _MOST_VALUES // max(network.inputs, network.outputs)
-        neurons = network.inputs * 3 + sum(len(layer.bias) for layer in network.layers)
-        self.row_work = 25 * neurons + sum(layer.weights.size for layer in network.layers) / 10
+        neurons = network.inputs * 3 + sum(len(dense_of(layer).bias) for layer in network.layers)
+        self.row_work = 25 * neurons + sum(dense_of(layer).weights.size for layer in network.layers) / 10
 
         self.found = 0 * judged(np.zeros((1, network.outputs)))[0]
         self.worst_rows = np.tile(self.allowed(self._range.middle), (len(self.found), 1))
@@ -62,7 +63,7 @@ class Search:
 
     def errors(self, rows: Floats) -> Floats:
         """The board's answers less the float network's, or 0 for a flagged row. Each counts towards ``found``."""
-        outputs, status = self._program.run(rows)
+        outputs, status = self._program.answers(rows)
         batches = np.array_split(self._units.physical(rows), 1 + len(rows) * self._widest // (1 << 16))
         exact = self._judged(np.concatenate([self.network.predict(batch) for batch in batches]))
         board = self._judged(in_physical_units(outputs, self._program.output_counts))

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from qff.activations import Activation
 from qff.arrays import Floats
+from qff.network.activations import Activation
 from qff.proof.forms import Span, Unprovable, slack
 
 _FLAT_BEYOND = 30.0

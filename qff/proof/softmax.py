@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from qff.activations import Activation
 from qff.arrays import Floats
+from qff.network.activations import Activation
+from qff.program.stages.softmax import EXP_TABLE, PROBABILITY_BITS
 from qff.proof.forms import Forms, Matrix, Span, slack
-from qff.stages import EXP_TABLE, PROBABILITY_BITS
 
 MOST_PAIRED_CLASSES = 32  # Beyond this, a form for each pair of classes costs too much.
 _EXP_LIMIT = 300.0

@@ -12,9 +12,11 @@ import numpy as np
 
 from qff.arrays import Floats, Ints
 from qff.program import Program, Scale
+from qff.program.stages import Curve, Dense, Inputs, Rescale, Softmax
+from qff.program.stages.softmax import PROBABILITY_BITS
+from qff.program.units import Counts
+from qff.proof.chain import dense_stage
 from qff.proof.forms import Span, slack
-from qff.stages import PROBABILITY_BITS, Curve, Dense, Inputs, Rescale, Softmax
-from qff.units import Counts
 from uqff.layout import EXP_INDEX_BITS
 
 LARGEST_CODE = 1 << 15
@@ -99,15 +101,15 @@ def real_layers(program: Program) -> Iterator[RealLayer]:
     codes = Scale(unit.gain * given.step, unit.physical(given.zero))
     zero_size = np.abs(unit.gain * given.zero) + np.abs(unit.offset)
     for layer in program.layers:
-        neurons, stage = len(layer.dense.weights), layer.activation
-        before = after = usable(layer.before, neurons)
+        neurons, stage = len(dense_stage(layer).weights), layer.activation
+        before = after = usable(layer.scales.before, neurons)
         centre = np.zeros(neurons)
         if isinstance(stage, Curve):
-            after = usable(layer.after, neurons)
+            after = usable(layer.scales.after, neurons)
             centre = after.step * stage.centre
         elif isinstance(stage, Softmax):  # Its scales are its own: the ones that make its exponential the natural one.
             before = Scale(np.full(neurons, math.log(2) / 2 ** (EXP_INDEX_BITS + stage.fraction_bits)), centre)
             after = Scale(np.full(neurons, 2.0**-PROBABILITY_BITS), centre)
-        line = dense_line(layer.dense, codes, zero_size, before)
+        line = dense_line(dense_stage(layer), codes, zero_size, before)
         codes, zero_size = Scale(after.step, after.zero + centre), np.abs(after.zero) + np.abs(centre)
         yield RealLayer(line, before, after, codes, zero_size)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from qff.arrays import Floats, Ints
+from qff.program.stages import Inputs
 from qff.proof.difference import Difference
 from qff.proof.forms import Flags, Span
-from qff.stages import Inputs
 
 _WORTH_A_CALL = 1e7
 

@@ -7,13 +7,16 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.network import Layer, Network
-from qff.overflow import OverflowRisk, check_overflow
 from qff.program import IntegerLayer, Program
+from qff.program.overflow import check_overflow
+from qff.program.stages import Curve, Softmax
+from qff.program.stages.inputs import MAX_INPUT_STEPS
+from qff.program.stages.stage import OverflowRisk
 from qff.proof import sources
+from qff.proof.chain import dense_of, dense_stage
 from qff.proof.curves import CurveError
 from qff.proof.forms import LONGEST_SUM, Forms, Matrix, Promotion, Span, Unprovable
 from qff.proof.shapes import shape_of
-from qff.stages import MAX_INPUT_STEPS, Curve, Softmax
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,22 +44,22 @@ def paired(layer: Layer, integer: IntegerLayer, real: sources.RealLayer) -> Step
     curve = None
     if isinstance(integer.activation, Curve):
         curve = CurveError(integer.activation, shape_of(layer.activation), real.before, real.after)
-    weights = (layer.weights, real.line.gain, weight_error(layer, real.line))
+    weights = (dense_of(layer).weights, real.line.gain, weight_error(layer, real.line))
     exact, board, drift = (Matrix(np.asarray(rows.T, float)) for rows in weights)
-    return Step(exact, layer.bias, board, drift, bias_error(layer, real.line), real.line.noise, curve)
+    return Step(exact, dense_of(layer).bias, board, drift, bias_error(layer, real.line), real.line.noise, curve)
 
 
 def weight_error(layer: Layer, board: sources.Line) -> Floats:
-    return board.gain - layer.weights
+    return board.gain - dense_of(layer).weights
 
 
 def bias_error(layer: Layer, board: sources.Line) -> Floats:
-    return board.offset - layer.bias
+    return board.offset - dense_of(layer).bias
 
 
 def check_assumptions(network: Network, program: Program) -> None:
-    shapes = [layer.weights.shape for layer in network.layers]
-    if shapes != [layer.dense.weights.shape for layer in program.layers] or np.max(shapes) > LONGEST_SUM:
+    shapes = [dense_of(layer).weights.shape for layer in network.layers]
+    if shapes != [dense_stage(layer).weights.shape for layer in program.layers] or np.max(shapes) > LONGEST_SUM:
         raise Unprovable
     *hidden, last = (layer.activation for layer in program.layers)
     activation = network.layers[-1].activation

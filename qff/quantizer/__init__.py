@@ -1,22 +1,29 @@
-"""From a float ``Network`` to an integer ``Program``. ``docs/accuracy.md`` lists the steps, one file each."""
+"""From a float ``Network`` to an integer ``Program``, in four phases: calibrate, encode, fit and place."""
 
 from collections.abc import Sequence
 
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
+from qff.network.view import INPUTS
 from qff.program import Program
-from qff.quantizer.assemble import Assembler
-from qff.quantizer.headroom import Headroom
-from qff.quantizer.ranges import Range, checked_calibration, input_box
-from qff.quantizer.samples import draw_samples
-from qff.units import Counts
+from qff.program.units import Counts
+from qff.quantizer.assemble import assemble
+from qff.quantizer.calibrate.headroom import Headroom
+from qff.quantizer.calibrate.ranges import Range, checked_calibration, input_box
+from qff.quantizer.calibrate.samples import draw_samples
+from qff.quantizer.calibration import Calibration
+from qff.quantizer.copies import with_copies
+from qff.quantizer.sharing import ties
 
 __all__ = ["Headroom", "Quantizer"]
 
 
 class Quantizer:
-    """``calibration`` and ``ranges`` are physical. ``ranges`` overrides the network's own, input by input."""
+    """``calibration`` and ``ranges`` are physical. ``ranges`` overrides the network's own, input by input.
+
+    Programs stand for ``self.network`` layer by layer. It is the same function as the one given.
+    """
 
     def __init__(
         self,
@@ -26,17 +33,20 @@ class Quantizer:
         input_counts: Counts | None = None,
         output_counts: Counts | None = None,
     ) -> None:
-        self.network, self.output_counts = network, output_counts
-        self.calibration = checked_calibration(network, calibration)
-        self.box = input_box(network, self.calibration, ranges, input_counts)
-        self.samples = draw_samples(self.box, self.calibration, network.layers[0].weights)
-        self._assemblers: dict[Headroom, Assembler] = {}
+        self.network, self.output_counts = with_copies(network), output_counts
+        self._ties = ties(self.network)
+        sequences = checked_calibration(network, calibration)
+        self.calibration = sequences.reshape(-1, network.inputs)
+        self.box = input_box(self.network, self.calibration, ranges, input_counts, self._ties[INPUTS])
+        self.samples = draw_samples(self.network, self.box, sequences)
+        self._latest: tuple[Headroom, Calibration] | None = None  # Only one is kept, as it is large.
 
     def build(self, widths: Sequence[int], headroom: Headroom = Headroom.RANGES) -> Program:
-        """The program with 8-bit or 16-bit weights in each layer. The same arguments give the same program."""
+        """The program with 8-bit or 16-bit weights in each dense layer. The same arguments give the same program."""
         depth = len(self.network.layers)
         if len(widths) != depth or not set(widths) <= {8, 16}:
             raise QffError(f"each of the {depth} layers needs 8 or 16 bits, not {list(widths)}")
-        if headroom not in self._assemblers:
-            self._assemblers[headroom] = Assembler(self.network, self.box, self.samples, headroom, self.output_counts)
-        return self._assemblers[headroom].assemble(widths)
+        if not self._latest or self._latest[0] is not headroom:
+            self._latest = None
+            self._latest = headroom, Calibration(self.network, self._ties, self.box, self.samples, headroom)
+        return assemble(self._latest[1], widths, self.output_counts)

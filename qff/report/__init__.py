@@ -1,1 +1,1 @@
-"""The HTML report."""
+"""What `inspect`, `quantize` and `report` show of a model."""

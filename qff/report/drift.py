@@ -7,10 +7,12 @@ import numpy as np
 from qff.arrays import Floats, Ints
 from qff.errors import QffError
 from qff.model import Model
-from qff.network import Decision, Network
-from qff.program import IntegerLayer, LayerIntegers
-from qff.stages import Curve
-from qff.units import in_physical_units
+from qff.network import Network
+from qff.program import IntegerLayer
+from qff.program.simulator import LayerIntegers
+from qff.program.stages import Curve
+from qff.program.units import in_physical_units
+from qff.quantizer.copies import with_copies
 
 _LAYER_ROWS = 5000  # Layer by layer, an even sample of the rows is enough.
 _BEYOND_A_SEARCH = 10  # Times the largest error that it found.
@@ -29,12 +31,6 @@ class Drift(NamedTuple):
     status: Ints
     layers: list[LayerDrift]
     labels: tuple[Ints, Ints] | None  # The float network's, and the board's.
-
-
-def labels_of(decision: Decision, outputs: Floats) -> Ints:
-    if decision.rule == "threshold":
-        return (outputs[:, 0] > decision.threshold).astype(np.int64)
-    return outputs.argmax(axis=1) if decision.rule == "highest" else outputs.argmin(axis=1)
 
 
 def unexplained_errors(model: Model, drift: Drift) -> list[str]:
@@ -62,20 +58,22 @@ def _share(integer: Floats, reference: Floats) -> float:
 
 
 def _layer_drift(layer: IntegerLayer, integers: LayerIntegers, before: Floats, after: Floats) -> LayerDrift:
-    ours, levels, used = layer.before.real(integers.before), integers.after, None
+    ours, used = layer.scales.before.real(integers.before), None
     if isinstance(layer.activation, Curve):
-        levels = levels + layer.activation.centre
-        used = float(np.ptp(levels, axis=0).max() / layer.activation.top)
+        used = float(np.ptp(integers.after, axis=0).max() / layer.activation.top)
     elif layer.activation:  # A softmax ignores what all logits share, and the quantizer may drop it.
         ours, before = (logits - logits.mean(axis=1, keepdims=True) for logits in (ours, before))
-    return LayerDrift(_share(ours, before), _share(layer.after.real(levels), after), used)
+    return LayerDrift(_share(ours, before), _share(layer.code_scale.real(integers.after), after), used)
 
 
 def measure_drift(model: Model, network: Network, rows: Floats) -> Drift:
-    program = model.program
+    program, network = model.program, with_copies(network)
     ours, theirs = (
-        [(*layer.dense.weights.shape, layer.activation_name) for layer in program.layers],
-        [(*layer.weights.shape, layer.activation.name) for layer in network.layers],
+        [
+            (each.neurons, each.windows.addresses[0].size, scales.activation_name)
+            for each, _, scales, *_ in program.layers
+        ],
+        [(layer.neurons, layer.view.element[0].size, layer.activation.name) for layer in network.layers],
     )
     if ours != theirs:
         shapes = (", ".join(f"{columns} to {count} {name}" for count, columns, name in net) for net in (theirs, ours))
@@ -97,5 +95,5 @@ def measure_drift(model: Model, network: Network, rows: Floats) -> Drift:
     traces = zip(program.layers, program.trace(given[sample]), network.trace(inputs[sample]), strict=True)
     layers = [_layer_drift(layer, integers, *floats) for layer, integers, floats in traces]
     decision = model.decision
-    labels = (labels_of(decision, reference), labels_of(decision, integer)) if decision else None
+    labels = (decision.labels(reference), decision.labels(integer)) if decision else None
     return Drift(inputs, integer, reference, status, layers, labels)

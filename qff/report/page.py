@@ -7,12 +7,11 @@ import jinja2
 import matplotlib
 import numpy as np
 
-from qff import wording
 from qff.arrays import Floats, Ints
 from qff.model import Model
-from qff.report import figures
+from qff.report import figures, wording
 from qff.report.drift import Drift, unexplained_errors
-from qff.summary import summarize
+from qff.report.summary import summarize
 from uqff import CLIPPED, OUT_OF_RANGE
 
 _CHART_LINES = 32

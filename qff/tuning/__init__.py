@@ -10,6 +10,7 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.errors import QffError
+from qff.network.operations import Dense
 from qff.program import Program
 from qff.proof import Proof
 from qff.proof.prover import allowed_work
@@ -62,6 +63,10 @@ class Tuned(NamedTuple):
 
 
 def tune(quantizer: Quantizer, goal: Goal, progress: Callable[[float], None] = lambda _: None) -> Tuned:
+    if goal.max_proven_error is not None and quantizer.network.next_state:
+        raise QffError(
+            "--max-proven-error needs a bound for a run of any length, and with state only one step is proven"
+        )
     try:
         with np.errstate(over="ignore", invalid="ignore"):  # Values that large are refused by name.
             trial = _Tuner(quantizer, goal, progress).chosen()
@@ -86,7 +91,7 @@ class _Tuner:
             trial = self._widened(self._uniform(8, trial.headroom))
         if not goal.proof_effort:
             return trial
-        if proven := self._provable(trial):
+        if not self._quantizer.network.next_state and (proven := self._provable(trial)):
             return proven
         if goal.max_proven_error is not None:
             widest = self._with_wide(trial, _narrow_by_blame(trial) if self._auto else [])
@@ -103,7 +108,8 @@ class _Tuner:
         return self._trials[widths, headroom]
 
     def _uniform(self, bits: int, headroom: Headroom) -> Trial:
-        return self._trial((bits,) * self._depth, headroom)
+        layers = self._quantizer.network.layers
+        return self._trial(tuple(bits if isinstance(layer.operation, Dense) else 16 for layer in layers), headroom)
 
     def _with_most_headroom(self) -> Trial:
         """The widest weights that are allowed, with all the headroom that the budget leaves."""
@@ -198,7 +204,7 @@ class _Tuner:
 
 
 def _is_safe(trial: Trial, most_on_mixtures: float) -> bool:
-    return bool((trial.measured <= trial.budget.of_judged).all()) and trial.on_mixtures[0] <= most_on_mixtures
+    return bool((trial.measured <= trial.budget.of_judged).all()) and trial.on_mixtures.share <= most_on_mixtures
 
 
 def _is_enough(trial: Trial) -> bool:
@@ -206,7 +212,7 @@ def _is_enough(trial: Trial) -> bool:
 
 
 def _safest(trials: list[Trial]) -> Trial:
-    return min(trials, key=lambda trial: (not _is_safe(trial, math.inf), trial.on_mixtures[0]))
+    return min(trials, key=lambda trial: (not _is_safe(trial, math.inf), trial.on_mixtures.share))
 
 
 def _narrow_by_blame(trial: Trial) -> list[int]:

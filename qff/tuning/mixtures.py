@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from qff.arrays import Floats, Ints
+from qff.network import Network
 from qff.quantizer import Quantizer
 from qff.tuning.budget import Budget
 
-_MOST_LINES = 1 << 15
+_FEWEST_LINES, _MOST_LINES = 1 << 7, 1 << 15
 _WORK = 1 << 30  # Multiply-adds for the first draw.
+_COST_OF_A_CELL = 30  # In multiply-adds, where a window has to be gathered.
 _HALVINGS = 16
 _ROUNDS = 4  # Each keeps the worst quarter of the places, and draws again round them.
 
@@ -31,18 +33,20 @@ class Mixtures:
         self._network, self._box = quantizer.network, quantizer.box
         self._ends = self._box.physical(quantizer.samples.seen)
         random = np.random.default_rng(0)
-        count = int(np.clip(_WORK // sum(layer.weights.size for layer in self._network.layers), 1024, _MOST_LINES))
+        count = int(np.clip(_WORK // _work_for_a_row(self._network), _FEWEST_LINES, _MOST_LINES))
         # The network is least tame on the way to an outlier, and one line in a thousand would have one.
         outliers = np.concatenate([self._ends.argmin(axis=0), self._ends.argmax(axis=0)])
         first, second = random.integers(len(self._ends), size=(2, count))
         first[: count // 4] = random.choice(outliers, count // 4)
         self._starts = Places(first, second, random.random(count))
         if budget.probabilities:
-            self._move_to_boundaries(lambda places: budget.classes(self._network.predict(self._physical(places))))
+            self._move_to_boundaries(lambda places: budget.classes(self._network.answers(self._physical(places))))
 
     def sample(self, count: int) -> Floats:
         """Rows to start another search from, as the board is given them."""
-        return self._given(self._starts.picked(np.arange(0, len(self._starts.share), len(self._starts.share) // count)))
+        return self._given(
+            self._starts.picked(np.arange(0, len(self._starts.share), max(len(self._starts.share) // count, 1)))
+        )
 
     def search(self, score: Callable[[Floats], Floats]) -> Floats:
         """The row with the highest ``score``, after drawing more and more rows round the highest so far."""
@@ -75,3 +79,8 @@ class Mixtures:
 
     def _given(self, places: Places) -> Floats:
         return self._box.inside(self._physical(places))
+
+
+def _work_for_a_row(network: Network) -> int:
+    gathered = sum(layer.view.element.size for layer in network.layers if layer.view.positions > 1)
+    return network.multiply_adds + _COST_OF_A_CELL * gathered

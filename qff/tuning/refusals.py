@@ -6,9 +6,9 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.errors import QffError
+from qff.phrases import at_inputs, at_most
 from qff.quantizer.decimals import round_down
 from qff.tuning.trial import Trial
-from qff.wording import at_inputs, at_most
 
 _FAR_WIDER = 8  # Times the width of the rows: a range that costs three bits.
 _SUGGESTED_COUNTS = 30_000
@@ -18,8 +18,12 @@ def over_budget(trial: Trial) -> QffError:
     """For a trial whose measured error is over the budget, or whose error on mixtures is far over it."""
     network, samples, budget = trial.quantizer.network, trial.quantizer.samples, trial.budget.of_judged
     on_held_out = (trial.measured > budget).any()
-    rows = samples.held_out if on_held_out else trial.on_mixtures[1][None]
-    errors = trial.errors(rows).max(axis=0)
+    rows = samples.held_out if on_held_out else trial.on_mixtures.row[None]
+    errors = (
+        trial.measured
+        if on_held_out
+        else trial.on_mixtures.share * budget * (np.arange(len(budget)) == trial.on_mixtures.judged)
+    )
     worst = int((errors / budget).argmax())
     name = network.output_name(worst % network.outputs)
     name = name if worst < network.outputs else f"the probability of {name}"
@@ -27,9 +31,10 @@ def over_budget(trial: Trial) -> QffError:
         fault = f"{name} has a measured error of {errors[worst]:.3g}, above the {budget[worst]:.3g} allowed"
     else:
         names = [network.input_name(index) for index in range(network.inputs)]
+        where = "in a run on calibration rows" if samples.sequences else "between two calibration rows"
         fault = (
-            f"{name} is off by {errors[worst]:.3g}, where {budget[worst]:.3g} is allowed, between two calibration "
-            f"rows, at {at_inputs(names, trial.quantizer.box.physical(rows[0]))}"
+            f"{name} is off by {errors[worst]:.3g}, where {budget[worst]:.3g} is allowed, {where}, at "
+            f"{at_inputs(names, trial.quantizer.box.physical(rows[0])[: network.inputs])}"
         )
     width = "with 8-bit weights" if 8 in trial.widths else "even with 16-bit weights"
     return QffError(f"{width}, {fault}; {_cause_and_cure(trial, rows, worst, errors[worst])}")
@@ -59,7 +64,7 @@ def _cause_and_cure(trial: Trial, rows: Floats, judged: int, error: float) -> st
     culprit = f"layer {int(trial.blame_on(rows).argmax()) + 1} is most to blame"
     if 8 in trial.widths:
         return f"{culprit}; use --bits auto, or allow more with --max-error"
-    seen = np.ptp(quantizer.samples.seen, axis=0)
+    seen = np.ptp(quantizer.samples.seen[:, : network.inputs], axis=0)
     for index in np.flatnonzero((box.high - box.low > _FAR_WIDER * seen) & box.stated & (seen > 0))[:1]:
         wider = f"that of {network.input_name(index)} is far wider than its rows"
         return f"{culprit}; narrow the input ranges, as {wider}, or allow more with --max-error"
@@ -68,7 +73,9 @@ def _cause_and_cure(trial: Trial, rows: Floats, judged: int, error: float) -> st
 
 def _float32_cure(trial: Trial, rows: Floats, judged: int, error: float) -> str | None:
     network, box = trial.quantizer.network, trial.quantizer.box
-    exact, rounded = (trial.budget.judged(network.predict(given)) for given in (rows, rows.astype(np.float32)))
+    exact, rounded = (
+        trial.budget.judged(network.answers(given)) for given in (rows, rows.astype(np.float32).astype(float))
+    )
     cost = np.abs(rounded - exact)[:, judged].max()
     if cost < error / 2:
         return None

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qff.arrays import Floats
+from qff.program.units import in_physical_units
 from qff.proof import Proof
 from qff.proof.prover import explore, prove
 from qff.proof.search import Search
@@ -13,12 +16,19 @@ from qff.quantizer import Headroom, Quantizer
 from qff.tuning.blame import layer_blame
 from qff.tuning.budget import Budget
 from qff.tuning.mixtures import Mixtures
-from qff.units import in_physical_units
 
 KICK_SHARE = 1.5  # Of the budget. Three times is promised, and the kicks that are tried are only a sample.
 _ROWS_AT_ONCE = 1 << 14
 _BLAMED_ROWS = 64
 _SEEDS = 1024
+
+
+class Miss(NamedTuple):
+    """The largest error that some check met."""
+
+    share: float  # Of the budget.
+    judged: int
+    row: Floats
 
 
 class Trial:
@@ -34,8 +44,11 @@ class Trial:
 
     def errors(self, rows: Floats) -> Floats:
         """Of all that is judged, whatever the status."""
-        board = in_physical_units(self.program.run(rows).outputs, self.program.output_counts)
-        exact = self.quantizer.network.predict(self.quantizer.box.physical(rows))
+        return self._errors_of(self.program.answers(rows).outputs, rows)
+
+    def _errors_of(self, outputs: NDArray[Any], rows: Floats) -> Floats:
+        board = in_physical_units(outputs, self.program.output_counts)
+        exact = self.quantizer.network.answers(self.quantizer.box.physical(rows))
         return np.abs(self.budget.judged(board) - self.budget.judged(exact))
 
     def shares(self, rows: Floats) -> Floats:
@@ -45,18 +58,40 @@ class Trial:
     @cached_property
     def measured(self) -> Floats:
         """The largest errors on the rows that the weights were not fitted to."""
-        return self.errors(self.quantizer.samples.held_out).max(axis=0)
+        samples = self.quantizer.samples
+        if samples.sequences:
+            return self._in_calibration_runs[0][samples.sequences.held_out.ravel()].max(axis=0, initial=0)
+        return self.errors(samples.held_out).max(axis=0)
+
+    def _in_runs(self, sequences: Floats) -> tuple[Floats, Miss]:
+        """The board keeps its own state here, so its errors can add up."""
+        outputs, status = self.program.run(sequences[..., : self.quantizer.network.inputs])
+        rows = sequences.reshape(status.size, -1)
+        errors = self._errors_of(outputs.reshape(status.size, -1), rows)
+        return errors, self._worst(errors * (status == 0).reshape(-1, 1), rows)
 
     @cached_property
-    def on_mixtures(self) -> tuple[float, Floats]:
-        """The largest share of the budget on the calibration rows and between them, and the row that has it."""
-        calibration, box = self.quantizer.calibration, self.quantizer.box
+    def _in_calibration_runs(self) -> tuple[Floats, Miss]:
+        assert self.quantizer.samples.sequences
+        return self._in_runs(self.quantizer.samples.sequences.rows)
+
+    def _worst(self, errors: Floats, rows: Floats) -> Miss:
+        shares = errors / self.budget.of_judged
+        row, judged = np.unravel_index(shares.argmax(), shares.shape)
+        return Miss(float(shares.max()), int(judged), rows[row])
+
+    @cached_property
+    def on_mixtures(self) -> Miss:
+        """On the calibration rows and between them. With state, also in runs where one of them stands still."""
+        calibration, sequences = self.quantizer.calibration, self.quantizer.samples.sequences
         worst = [self._mixtures.search(self.shares)]
-        for start in range(0, len(calibration), _ROWS_AT_ONCE):
-            rows = box.inside(calibration[start : start + _ROWS_AT_ONCE])
+        for start in range(0, 0 if sequences else len(calibration), _ROWS_AT_ONCE):
+            rows = self.quantizer.box.inside(calibration[start : start + _ROWS_AT_ONCE])
             worst.append(rows[self.shares(rows).argmax()])
-        shares = self.shares(np.array(worst))
-        return float(shares.max()), worst[shares.argmax()]
+        misses = [self._worst(np.abs(self.search.errors(np.array(worst))), np.array(worst))]
+        if sequences:
+            misses += [self._in_calibration_runs[1], self._in_runs(sequences.steady)[1]]
+        return max(misses, key=lambda miss: miss.share)
 
     @cached_property
     def on_kicks(self) -> Floats:
@@ -73,15 +108,17 @@ class Trial:
         return rows, self.shares(rows)
 
     @property
-    def share_found(self) -> float:
-        return float((self.search.found / self.budget.of_judged).max())
+    def worst_found(self) -> Miss:
+        shares = self.search.found / self.budget.of_judged
+        searched = Miss(float(shares.max()), int(shares.argmax()), self.search.worst_rows[shares.argmax()])
+        return max(searched, self.on_mixtures, key=lambda miss: miss.share)
 
     def fits(self) -> bool:
         """Whether no search finds anything over the budget. The quick ones go first."""
-        if (self.measured > self.budget.of_judged).any() or self._samples[1].max() > 1 or self.on_mixtures[0] > 1:
+        if (self.measured > self.budget.of_judged).any() or self._samples[1].max() > 1 or self.on_mixtures.share > 1:
             return False
         self.explore()
-        return self.share_found <= 1
+        return self.worst_found.share <= 1
 
     def explore(self) -> None:
         if not self._explored:

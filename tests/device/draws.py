@@ -28,7 +28,7 @@ def hard_rows(model, seed):
     count, width = len(inputs.low), inputs.high - inputs.low
     inside = inputs.low + width * random.random((6, count))
     # The corners, of the codes and of the ranges, that push the first neuron's sum furthest.
-    signs = model.program.layers[0].dense.weights[0] > 0
+    signs = model.program.layers[0].operation.weights[0] > 0
     corners = [np.where(s, inputs.high + k * width, inputs.low - k * width) for s in (signs, ~signs) for k in (0, 1)]
     if inputs.counts:
         specials = [0, -1, 2**31 - 1, -(2**31), 2**30, -(2**30) - 1]

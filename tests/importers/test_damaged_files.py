@@ -50,7 +50,7 @@ def test_truncated_and_altered_files(tmp_path, suffix):
         except QffError:
             refused += 1
         else:
-            assert all(np.isfinite(layer.weights).all() for layer in network.layers)
+            assert all(np.isfinite(layer.operation.weights).all() for layer in network.layers)
             assert network.predict(np.zeros(network.inputs)).shape == (network.outputs,)
     assert refused >= 20
 

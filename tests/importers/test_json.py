@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from qff.activations import Activation
 from qff.network import Decision
+from qff.network.activations import Activation
 from tests.importers.support import activations, assert_answers, load, refusal, sample
 
 HIDDEN = {"weights": [[0.5, 0.25], [-0.3, 1], [0.2, -0.5]], "bias": [0.1, -0.2, 0], "activation": "relu"}

@@ -168,7 +168,9 @@ def test_a_quantized_model_is_refused():
 def test_narrow_weights(tmp_path, dtype):
     model = stack(layers.Dense(3, dtype=dtype))
     network = load(saved(model, "keras", tmp_path))
-    np.testing.assert_array_equal(network.layers[0].weights.T, model.weights[0].value.detach().double().numpy())
+    np.testing.assert_array_equal(
+        network.layers[0].operation.weights.T, model.weights[0].value.detach().double().numpy()
+    )
 
 
 def test_weights_alone_need_activations(tmp_path):

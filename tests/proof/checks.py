@@ -39,14 +39,14 @@ def around_ties(program, rows):
 
 def at_joints(network, program, rows):
     """Moves the first input until a neuron of the first layer is at a joint of its table, or at its kink."""
-    layer, neurons = program.layers[0], np.arange(len(rows)) % len(network.layers[0].bias)
+    layer, neurons = program.layers[0], np.arange(len(rows)) % len(network.layers[0].operation.bias)
     z = network.trace(physical(program.input_counts, rows))[0].before
-    segment = layer.before.step * 2**TABLE_FRACTION_BITS
-    joints = np.rint((z - layer.before.zero) / segment) * (getattr(layer.activation, "table", None) is not None)
-    distance = (joints * segment + layer.before.zero - z)[np.arange(len(rows)), neurons]
+    segment = layer.scales.before.step * 2**TABLE_FRACTION_BITS
+    joints = np.rint((z - layer.scales.before.zero) / segment) * (getattr(layer.activation, "table", None) is not None)
+    distance = (joints * segment + layer.scales.before.zero - z)[np.arange(len(rows)), neurons]
     gain = program.input_counts.gain[0] if program.input_counts else 1
     moved = rows.copy()
-    moved[:, 0] += distance / network.layers[0].weights[neurons, 0] / gain
+    moved[:, 0] += distance / network.layers[0].operation.weights[neurons, 0] / gain
     return inside(program, moved)
 
 

@@ -7,10 +7,12 @@ from itertools import pairwise
 import numpy as np
 from hypothesis import strategies as st
 
-from qff.activations import NAMES, Activation
-from qff.network import Layer, Network, OutputMap
+from qff.network import Network, OutputMap
+from qff.network.activations import NAMES, Activation
+from qff.network.operations import Dense
+from qff.program import Program
+from qff.program.units import Counts
 from qff.quantizer import Quantizer
-from qff.units import Counts
 
 HIDDEN = tuple(name for name in NAMES if name != "softmax")
 
@@ -36,12 +38,12 @@ class Recipe:
             weights, bias = random.normal(0, 1.5 / np.sqrt(inputs), (neurons, inputs)), random.normal(0, 0.3, neurons)
             if not layers:
                 weights, bias = weights / half, bias - weights @ (middle / half)
-            layers.append(Layer(weights, bias, Activation(name)))
+            layers.append((Dense(weights, bias), Activation(name)))
         output_map = OutputMap.identity(self.widths[-1])
         if self.mapped:
             scale, offset = random.choice([-40.0, 0.3, 7.0], self.widths[-1]), random.normal(0, 5, self.widths[-1])
             output_map = OutputMap(scale, offset, output_map.low, offset + 0.7 * np.abs(scale))
-        return Network(tuple(layers), output_map, input_ranges=tuple(zip(middle - half, middle + half, strict=True)))
+        return Network.chain(layers, output_map, input_ranges=tuple(zip(middle - half, middle + half, strict=True)))
 
     @cached_property
     def program(self):
@@ -50,6 +52,10 @@ class Recipe:
         ones = np.ones(self.widths[-1])
         counts = Counts(gains, low) if self.counts else None, Counts(-ones / 999, ones) if self.output_counts else None
         return Quantizer(self.network, None, None, *counts).build(self.bits)
+
+
+def with_layers(program, *layers):
+    return Program.of_layers(program.inputs, layers, program.input_counts, program.output_counts)
 
 
 def recipe(widths, hidden, last="linear", bits=8, **others):

@@ -8,12 +8,12 @@ from hypothesis import assume, given, settings, target
 from hypothesis import strategies as st
 
 from qff.program import Scale
+from qff.program.stages import Curve
 from qff.proof import difference, prove
 from qff.proof.difference import Difference
 from qff.proof.forms import Span, Unprovable
-from qff.stages import Curve
 from tests.proof import checks
-from tests.proof.networks import recipe, recipes
+from tests.proof.networks import recipe, recipes, with_layers
 
 
 def jolted(values, random, by):
@@ -22,13 +22,13 @@ def jolted(values, random, by):
 
 
 def with_rescale(layer, **fields):
-    return replace(layer, dense=replace(layer.dense, rescale=replace(layer.dense.rescale, **fields)))
+    return layer._replace(operation=replace(layer.operation, rescale=replace(layer.operation.rescale, **fields)))
 
 
 def with_curve(layer, change):
     if not isinstance(layer.activation, Curve):
         return layer
-    return replace(layer, activation=replace(layer.activation, **change(layer.activation)))
+    return layer._replace(activation=replace(layer.activation, **change(layer.activation)))
 
 
 def wrong_scales(layer, random):
@@ -36,7 +36,9 @@ def wrong_scales(layer, random):
         factor = random.choice([1, 1, 1 + 1e-7, 1.01, -1, 0, np.nan], scale.step.shape)
         return Scale(scale.step * factor, scale.zero + scale.step * random.choice([0, 0.4, 900], scale.zero.shape))
 
-    return replace(layer, before=wrong(layer.before), after=wrong(layer.after))
+    return layer._replace(
+        scales=layer.scales._replace(before=wrong(layer.scales.before), after=wrong(layer.scales.after))
+    )
 
 
 def lower_top(curve):
@@ -46,10 +48,12 @@ def lower_top(curve):
 
 FAULTS = {
     "none": lambda layer, _: layer,
-    "weights": lambda layer, r: replace(layer, dense=replace(layer.dense, weights=jolted(layer.dense.weights, r, 3))),
-    "bias": lambda layer, r: with_rescale(layer, bias=jolted(layer.dense.rescale.bias, r, 10 ** r.integers(9))),
-    "multiplier": lambda layer, _: with_rescale(layer, multiplier=-layer.dense.rescale.multiplier),
-    "shift": lambda layer, _: with_rescale(layer, first_shift=layer.dense.rescale.first_shift + 1),
+    "weights": lambda layer, r: layer._replace(
+        operation=replace(layer.operation, weights=jolted(layer.operation.weights, r, 3))
+    ),
+    "bias": lambda layer, r: with_rescale(layer, bias=jolted(layer.operation.rescale.bias, r, 10 ** r.integers(9))),
+    "multiplier": lambda layer, _: with_rescale(layer, multiplier=-layer.operation.rescale.multiplier),
+    "shift": lambda layer, _: with_rescale(layer, first_shift=layer.operation.rescale.first_shift + 1),
     "table": lambda layer, r: with_curve(
         layer, lambda c: {"table": c.table if c.table is None else jolted(c.table, r, 99)}
     ),
@@ -82,7 +86,7 @@ def check_boxes(network, program, random, certified):
 def test_each_box_holds_its_errors_whatever_is_wrong_with_a_layer(case, fault, index, certified):
     random, layers = np.random.default_rng(case.seed), list(case.program.layers)
     layers[index % len(layers)] = FAULTS[fault](layers[index % len(layers)], random)
-    program = replace(case.program, layers=tuple(layers))
+    program = with_layers(case.program, *layers)
     try:
         with np.errstate(all="ignore"):
             certified &= Difference(case.network, program).certificate_work < np.inf
@@ -110,7 +114,7 @@ def test_a_program_that_could_overflow_has_no_bound():
     case = recipe((2, 4, 1), "relu")
     first, last = case.program.layers
     risky = with_rescale(first, first_shift=np.zeros(4, np.int64), multiplier=np.full(4, 32767))
-    proof = prove(case.network, replace(case.program, layers=(risky, last)), effort=0.1)
+    proof = prove(case.network, with_layers(case.program, risky, last), effort=0.1)
     assert (proof.bound, proof.loose, proof.never_clips) == ((None,), (True,), False)
 
 

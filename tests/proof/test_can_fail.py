@@ -6,18 +6,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qff import stages
-from qff.activations import Activation
-from qff.network import Layer, Network, OutputMap
-from qff.program import IntegerLayer, Program, Scale
+from qff.network import Network, OutputMap, operations
+from qff.network.activations import Activation
+from qff.program import IntegerLayer, LayerScales, Program, Scale
+from qff.program.stages import Curve, Dense, Finish, Inputs, Outputs, Rescale, Softmax
+from qff.program.stages import softmax as softmax_stage
+from qff.program.stages.curve import NO_TAIL
+from qff.program.windows import Windows
 from qff.proof import curves, difference, outputs, prove, shapes, softmax, sources, steps
 from qff.proof.forms import Span
-from qff.stages import Curve, Dense, Finish, Inputs, Outputs, Rescale, Softmax
 from tests.proof import checks
-from tests.proof.networks import recipe
+from tests.proof.networks import recipe, with_layers
 from tests.proof.test_drift import SHARE_OF_SPREAD
 from uqff.layout import EXP_INDEX_BITS
 
+ONE_CODE = Windows.at_start(1)
 LOGIT_STEP = math.log(2) / 2 ** (EXP_INDEX_BITS + 2)
 
 
@@ -39,29 +42,33 @@ def pair(
 ):  # fmt: skip
     """One neuron, for inputs of 0 to 2,000. With no arguments the board is exact, so each one adds a single error."""
     output_map = OutputMap(np.array([gain]), np.zeros(1), np.array([-np.inf]), np.array([limit]))
-    network = Network((Layer(np.array([[weight]]), np.array([bias]), Activation(activation)),), output_map)
+    network = Network.chain(
+        [(operations.Dense(np.array([[weight]]), np.array([bias])), Activation(activation))], output_map
+    )
     zero = np.zeros(1, np.int64)
     inputs = Inputs(counts, np.zeros(1), np.full(1, 2000.0), zero, zero, zero, narrow)
-    layer = IntegerLayer(dense or Dense(zero[None] + 1, 8, rescale()), stage, activation, scale(step), scale(after))
-    return network, Program(inputs, (layer,), end or (finish() if stage else None), Outputs(zero))
+    dense = dense or Dense(zero[None] + 1, 8, rescale(), windows=ONE_CODE)
+    scales = LayerScales(activation, scale(step), scale(after))
+    layer = IntegerLayer(dense, stage, scales, end or (finish() if stage else None), Outputs(zero))
+    return network, Program.of_layers(inputs, [layer])
 
 
 def dense(weight=1, bits=8, **fields):
-    return Dense(np.array([[weight]]), bits, rescale(**fields))
+    return Dense(np.array([[weight]]), bits, rescale(**fields), windows=ONE_CODE)
 
 
 def two_classes(lead):
     """Exact logits, so that only the softmax errs."""
     _, program = pair()
-    logits = Dense(np.array([[1], [0]]), 8, replace(rescale(neurons=2), bias=np.array([lead, 0])))
-    layer = Layer(LOGIT_STEP * logits.weights, LOGIT_STEP * logits.rescale.bias, Activation("softmax"))
-    layers = (IntegerLayer(logits, Softmax(2), "softmax", scale(1), scale(1)),)
-    return Network((layer,), OutputMap.identity(2)), replace(program, layers=layers, outputs=Outputs(np.full(2, -23)))
+    logits = Dense(np.array([[1], [0]]), 8, replace(rescale(neurons=2), bias=np.array([lead, 0])), windows=ONE_CODE)
+    exact = operations.Dense(LOGIT_STEP * logits.weights, LOGIT_STEP * logits.rescale.bias)
+    layer = IntegerLayer(logits, Softmax(2), LayerScales("softmax", scale(1), scale(1)), None, Outputs(np.full(2, -23)))
+    return Network.chain([(exact, Activation("softmax"))]), with_layers(program, layer)
 
 
 def rough_softmax(monkeypatch):
-    rough = stages.EXP_TABLE + 300 * (np.arange(len(stages.EXP_TABLE)) % 2)
-    monkeypatch.setattr(stages, "EXP_TABLE", rough)
+    rough = softmax_stage.EXP_TABLE + 300 * (np.arange(len(softmax_stage.EXP_TABLE)) % 2)
+    monkeypatch.setattr(softmax_stage, "EXP_TABLE", rough)
     monkeypatch.setattr(softmax, "EXP_TABLE", rough)
     return two_classes(0)
 
@@ -71,10 +78,10 @@ def far_from_zero():
     network, program = pair(bias=-(2.0**23), counts=False)
     inputs = program.inputs
     moved = replace(inputs, low=inputs.low + 2**23, high=inputs.high + 2**23, offset=inputs.offset + 2**23)
-    return network, replace(program, inputs=moved)
+    return network, Program.of_layers(moved, program.layers)
 
 
-def table(*levels, tail_shift=stages.NO_TAIL):
+def table(*levels, tail_shift=NO_TAIL):
     return Curve(30000, 0, table=np.array(levels), tail_shift=tail_shift)
 
 
@@ -104,8 +111,8 @@ RELU = Curve(30000, 0)
 SOURCES = {
     "input rounding": (pair(counts=False), sources, "input_rounding", nothing),
     "input narrowing": (pair(narrow=2, dense=dense(4)), sources, "input_rounding", nothing),
-    "weights": (pair(weight=1.01), steps, "weight_error", lambda layer, _: 0 * layer.weights),
-    "bias": (pair(bias=0.3), steps, "bias_error", lambda layer, _: 0 * layer.bias),
+    "weights": (pair(weight=1.01), steps, "weight_error", lambda layer, _: 0 * layer.operation.weights),
+    "bias": (pair(bias=0.3), steps, "bias_error", lambda layer, _: 0 * layer.operation.bias),
     "low bytes": (pair(300 / 256, dense=dense(300, 16)), sources, "rescale_line", without(None, None)),
     "first shift": (pair(dense=dense(first=3, multiplier=8)), sources, "rescale_line", without("first_shift", 0)),
     "last shift": (pair(1 / 8, dense=dense(last=3)), sources, "rescale_line", without("last_shift", 0)),
@@ -199,8 +206,8 @@ def test_truncating_instead_of_rounding_is_caught(case, patch, monkeypatch):
 def test_a_bound_that_grows_with_a_bug_does_not_hide_it(bits, lost):
     case = recipe((4, 16, 2), "tanh", bits=bits)
     first, last = case.program.layers
-    coarse = replace(first.dense, weights=first.dense.weights - np.fmod(first.dense.weights, 1 << lost))
-    program = replace(case.program, layers=(replace(first, dense=coarse), last))
+    coarse = replace(first.operation, weights=first.operation.weights - np.fmod(first.operation.weights, 1 << lost))
+    program = with_layers(case.program, first._replace(operation=coarse), last)
     proof = prove(case.network, program, effort=0.1)
     checks.assert_within_bound(case.network, program, proof, [checks.hard_rows(case.network, program)])
     with pytest.raises(AssertionError, match="of the spread"):

@@ -6,11 +6,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from qff.activations import Activation
+from qff.network.activations import Activation
+from qff.program.stages import Softmax
+from qff.program.stages.softmax import PROBABILITY_BITS
 from qff.proof import forms, softmax
 from qff.proof.forms import Forms, Matrix, Span
 from qff.proof.shapes import shape_of
-from qff.stages import PROBABILITY_BITS, Softmax
 from tests.proof.networks import HIDDEN
 from uqff.layout import EXP_INDEX_BITS
 

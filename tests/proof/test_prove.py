@@ -9,11 +9,11 @@ import pytest
 
 import qff
 from qff.network import Decision
+from qff.program.stages import Curve
 from qff.proof import prove
 from qff.proof.difference import Difference
 from qff.proof.forms import Span
 from qff.quantizer import Quantizer
-from qff.stages import Curve
 from qff.tuning import Goal, tune
 from tests.examples import EXAMPLES
 from tests.proof import checks
@@ -114,7 +114,7 @@ def test_layers_are_widened_only_until_the_limit_is_met(fitted):
     for limit in (at_8 * 1.01, at_8 * 0.9, at_16 * 1.01):
         program, measured, proof, _ = tune(quantizer, Goal(max_error=1, max_proven_error=limit, proof_effort=0.2))
         assert 0 < measured[0] <= proof.found[0] <= proof.bound[0] <= limit
-        widened.append(sum(layer.dense.bits == 16 for layer in program.layers))
+        widened.append(sum(layer.operation.bits == 16 for layer in program.layers))
     assert 0 == widened[0] < widened[1] < widened[2] == 3
 
 

@@ -8,7 +8,7 @@ import pytest
 import qff
 from qff.format.contents import Contents
 from qff.format.writer import encode
-from qff.stages import Curve
+from qff.program.stages import Curve
 from qff.testing import assert_drift
 from tests.examples import THRUST
 from tests.proof.networks import recipe

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from qff.activations import Activation
-from qff.network import Layer, Network, OutputMap
+from qff.network import Network, OutputMap
+from qff.network.activations import Activation
+from qff.network.operations import Dense
 from qff.quantizer import Quantizer
 from qff.tuning import Goal, tune
 
 
 def layer(weights, bias=0.0, activation="linear", *parameters):
     weights = np.atleast_2d(np.array(weights, dtype=float))
-    return Layer(weights, np.zeros(len(weights)) + bias, Activation(activation, parameters))
+    return Dense(weights, np.zeros(len(weights)) + bias), Activation(activation, parameters)
 
 
 def network(*layers, scale=1.0, offset=0.0, low=-np.inf, high=np.inf, **fields):
-    zeros = np.zeros(len(layers[-1].weights))
-    return Network(layers, OutputMap(zeros + scale, zeros + offset, zeros + low, zeros + high), **fields)
+    zeros = np.zeros(len(layers[-1][0].weights))
+    return Network.chain(layers, OutputMap(zeros + scale, zeros + offset, zeros + low, zeros + high), **fields)
 
 
 def random_network(shape, hidden="relu", last="linear", seed=0, **fields):

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from qff.activations import Activation
 from qff.errors import QffError
+from qff.network.activations import Activation
+from qff.program.stages.curve import NO_TAIL
+from qff.program.stages.softmax import PROBABILITY_BITS
 from qff.quantizer import Quantizer
-from qff.stages import NO_TAIL, PROBABILITY_BITS
 from tests.quantizer.networks import errors, fit, layer, network, random_network, uniform
 
 MONOTONIC = [
@@ -45,11 +46,15 @@ def hidden_layer(activation, span):
 @pytest.mark.parametrize("activation", ALL, ids=name)
 def test_every_value_of_a_curve(activation, span):
     integer, exact = hidden_layer(activation, span), Activation(activation[0], activation[1:])
-    first, last = np.sort(np.rint((np.array(span) - integer.before.zero) / integer.before.step)).astype(int)
+    first, last = np.sort(np.rint((np.array(span) - integer.scales.before.zero) / integer.scales.before.step)).astype(
+        int
+    )
     values = np.arange(first, last + 1, 1 + 2 * ((last - first) >> 21))[:, None]
     codes, status = integer.activation.run(values)
-    error = (integer.after.real(codes + integer.activation.centre) - exact(integer.before.real(values)))[:, 0]
-    level, height = abs(integer.after.step[0]), np.ptp(exact(np.linspace(*span, 1001)))
+    error = (integer.scales.after.real(codes + integer.activation.centre) - exact(integer.scales.before.real(values)))[
+        :, 0
+    ]
+    level, height = abs(integer.scales.after.step[0]), np.ptp(exact(np.linspace(*span, 1001)))
     assert not status.any()
     assert np.abs(error).max() <= 3 * level
     assert abs(error.mean()) <= 0.5 * level
@@ -65,10 +70,12 @@ def test_every_value_of_a_curve(activation, span):
 def test_past_its_codes_a_curve_is_right_or_flagged(activation, span):
     integer, exact = hidden_layer(activation, span), Activation(activation[0], activation[1:])
     z = np.linspace(span[0], 12, 20001)[:, None]
-    values = np.rint(np.clip((z - integer.before.zero) / integer.before.step, -(2**30), 2**30)).astype(np.int64)
+    values = np.rint(np.clip((z - integer.scales.before.zero) / integer.scales.before.step, -(2**30), 2**30)).astype(
+        np.int64
+    )
     codes, status = integer.activation.run(values)
-    error = integer.after.real(codes + integer.activation.centre) - exact(z)
-    assert np.abs(error[status == 0]).max() <= 3 * integer.after.step[0]
+    error = integer.scales.after.real(codes + integer.activation.centre) - exact(z)
+    assert np.abs(error[status == 0]).max() <= 3 * integer.scales.after.step[0]
 
 
 @pytest.mark.parametrize("hidden", [True, False], ids=["hidden", "last"])
@@ -105,7 +112,7 @@ def test_softmax_is_a_distribution_in_the_order_of_its_logits(classes, size):
     weights = np.random.default_rng(0).normal(size=(classes, 3)) * size
     program = Quantizer(network(layer(weights, 0, "softmax")), ranges=[(-1, 1)] * 3).build([16])
     rows = uniform([(-1, 1)] * 3, 500)
-    (logits, probabilities, _), scale = next(program.trace(rows)), program.layers[0].before
+    (logits, probabilities), scale = next(program.trace(rows)), program.layers[0].scales.before
     outputs = program.run(rows).outputs
     assert outputs.min() >= 0
     assert np.abs(outputs.sum(axis=1, dtype=float) - 1).max() <= (classes + 32) * 2.0**-PROBABILITY_BITS

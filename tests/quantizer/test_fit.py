@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qff.activations import NAMES
 from qff.errors import QffError
+from qff.network.activations import NAMES
+from qff.program.stages import Curve
+from qff.program.units import Counts
 from qff.quantizer import Quantizer
-from qff.stages import Curve
-from qff.units import Counts
 from tests.proof.networks import HIDDEN
 from tests.quantizer.networks import errors, fit, layer, network, random_network, uniform
 from tools.bench_accuracy import across_the_ranges, rmse, rounded_to_nearest
@@ -20,7 +20,7 @@ RANGES = [(-1, 1)] * 4
 
 
 def widths(tuned):
-    return [each.dense.bits for each in tuned.program.layers]
+    return [each.operation.bits for each in tuned.program.layers]
 
 
 def correlated_rows(count, inputs):
@@ -130,12 +130,12 @@ def test_better_than_rounding_to_nearest_and_right_across_the_ranges(shape, hidd
 def test_scales_say_what_the_integers_mean(shape, hidden, last, seed):
     net, ranges = random_network(shape, hidden, last, seed), [(-2, 3)] * shape[0]
     program, rows = Quantizer(net, ranges=ranges).build([16] * len(net.layers)), uniform(ranges, 2000)
+    assert not program.run(rows).status.any()
     for integer, integers, exact in zip(program.layers, program.trace(rows), net.trace(rows), strict=True):
         size = max(np.abs(exact.before).max(), 1)
-        drifts = [integer.before.real(integers.before) - exact.before]
+        drifts = [integer.scales.before.real(integers.before) - exact.before]
         if isinstance(integer.activation, Curve):
-            drifts.append(integer.after.real(integers.after + integer.activation.centre) - exact.after)
-        assert not integers.status.any()
+            drifts.append(integer.scales.after.real(integers.after + integer.activation.centre) - exact.after)
         for drift in drifts:
             assert np.abs(drift).max() < 1e-3 * size
             assert np.abs(drift.mean(axis=0)).max() < 5e-5 * size

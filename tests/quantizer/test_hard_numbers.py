@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from qff.errors import QffError
-from qff.overflow import check_overflow
+from qff.program.overflow import check_overflow
 from qff.quantizer import Quantizer
 from tests.quantizer.networks import errors, fit, layer, network, random_network, relative_error, uniform
 from uqff.layout import CLIPPED, OUT_OF_RANGE

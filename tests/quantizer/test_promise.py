@@ -1,17 +1,18 @@
 """What default settings promise: the budget, its proof, headroom, and a verdict that says which of them hold."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import qff
-from qff.activations import Activation
 from qff.errors import QffError
 from qff.network import Decision
+from qff.network.activations import Activation
+from qff.program.units import Counts
 from qff.quantizer import Quantizer
 from qff.tuning import Goal, tune
-from qff.units import Counts
 from tests.commands import succeeds
 from tests.quantizer.networks import fit, layer, network, random_network, uniform
 from uqff.layout import OUT_OF_RANGE
@@ -43,7 +44,8 @@ def clusters(gain, last="softmax", outlier=1):
 
 def summary_of(tmp_path, net, *options, rows=ROWS):
     layers = [
-        {"weights": x.weights.tolist(), "bias": x.bias.tolist(), "activation": x.activation.name} for x in net.layers
+        {"weights": x.operation.weights.tolist(), "bias": x.operation.bias.tolist(), "activation": x.activation.name}
+        for x in net.layers
     ]
     classes = {"classes": net.decision.classes} if net.decision else {}
     (tmp_path / "m.json").write_text(json.dumps({"layers": layers, **classes}))
@@ -67,15 +69,15 @@ def test_auto_widens_further_where_that_lets_the_proof_meet_the_budget():
     net = random_network((6, 32, 32, 2), "tanh", seed=2)
     quantizer = Quantizer(net, ROWS)
     unproven, proven = fit(quantizer), tune(quantizer, Goal())
-    assert {each.dense.bits for each in unproven.program.layers} == {8} and not unproven.verdict.proven
-    assert 16 in {each.dense.bits for each in proven.program.layers} and proven.verdict.proven
+    assert {each.operation.bits for each in unproven.program.layers} == {8} and not unproven.verdict.proven
+    assert 16 in {each.operation.bits for each in proven.program.layers} and proven.verdict.proven
     assert (np.array(proven.proof.bound) <= 0.01001 * np.ptp(net.predict(ROWS), axis=0)).all()
 
 
 @pytest.mark.parametrize("rule", ["highest", "lowest"])
 def test_logits_are_judged_as_probabilities(rule):
     net, rows = clusters(30, "linear")
-    net = network(*net.layers, decision=Decision(("up", "down"), rule))
+    net = replace(net, decision=Decision(("up", "down"), rule))
     tuned = tune(Quantizer(net, rows), Goal())
     assert tuned.verdict.proven and max(tuned.proof.bound) <= 0.02 < min(tuned.verdict.budget) / 10
     assert error_at_status_0(net, tuned.program, mixed(rows), Activation("softmax")).max() <= 0.01

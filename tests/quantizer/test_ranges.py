@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from qff.errors import QffError
+from qff.program.units import Counts
 from qff.quantizer import Quantizer
-from qff.units import Counts
 from tests.quantizer.networks import errors, fit, layer, network, random_network, uniform
 from uqff.layout import OUT_OF_RANGE
 

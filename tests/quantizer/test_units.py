@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from qff.errors import QffError
+from qff.program.units import Counts
 from qff.quantizer import Quantizer
-from qff.units import Counts
 from tests.quantizer.networks import errors, fit, layer, network, random_network, uniform
 
 LAST = ["linear", "relu", "hard_tanh", "tanh", "sigmoid", "elu", "softmax"]
@@ -85,7 +85,7 @@ def test_an_output_scaled_by_zero_is_constant(last):
     ],
 )
 def test_finish_is_used_only_where_needed(net, needed):
-    assert (Quantizer(net, ranges=RANGES).build([8]).finish is not None) == needed
+    assert (Quantizer(net, ranges=RANGES).build([8]).layers[-1].finish is not None) == needed
 
 
 def test_counts_that_cannot_hold_an_output_are_refused():

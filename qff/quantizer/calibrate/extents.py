@@ -1,0 +1,104 @@
+"""Finds how far each neuron's value before its activation may go, and how much of that its codes should cover."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qff.arrays import Floats, Interval
+from qff.errors import QffError
+from qff.network import Layer, Network
+from qff.quantizer.calibrate.headroom import Headroom
+from qff.quantizer.calibrate.ranges import Box
+from qff.quantizer.calibrate.samples import Samples
+from qff.quantizer.copies import preimage
+from qff.quantizer.sharing import Ties
+
+TYPICAL_HEADROOM = 2.0  # Times the span on typical rows, about its centre.
+UNIFORM_HEADROOM = 1.5  # The same for rows across the ranges. Their corners get only the slack.
+MOST_WHEN_STEADY = 8.0  # The same for a state that keeps growing while the inputs stand still.
+SLACK = 1.06  # Room for the quantizer's own error past a bound that inputs can reach.
+TIGHT_SHARE = 0.15  # What tight layers keep of the room beyond the calibration rows and their mixtures.
+_LARGEST = 1e30
+_STEADY_SAMPLES = 16  # From each run.
+
+
+class Extent(NamedTuple):
+    """For each neuron, over all positions."""
+
+    proven: Interval  # No input inside the ranges takes the float network past it.
+    wanted: Interval
+
+    def padded(self, margin: Floats) -> "Extent":
+        return self._replace(wanted=Interval(self.wanted.low - margin, self.wanted.high + margin))
+
+
+@np.errstate(over="ignore", invalid="ignore")  # Refused by name.
+def layer_extents(
+    network: Network, box: Box, samples: Samples, headroom: Headroom, ties: dict[int, Ties]
+) -> list[Extent]:
+    def spans(*parts: Floats) -> list[Interval]:
+        return _spans(network, box.physical(np.vstack(parts)))
+
+    typical, uniform, seen, corners, mixed = map(
+        spans, (samples.typical, samples.uniform, samples.seen, samples.corners, samples.mixed)
+    )
+    kicked = spans(samples.kicked) if headroom is Headroom.KICKS else seen
+    steady = seen
+    if samples.sequences:
+        runs = samples.sequences.steady
+        seen = spans(*samples.sequences.rows)
+        steady = spans(*runs[:, :: -(runs.shape[1] // _STEADY_SAMPLES)])
+    low, high = box.physical_ends(*box.cover)
+    any_state = np.full(network.states, _LARGEST)
+    limits = network.intervals(Interval(np.append(low, -any_state), np.append(high, any_state)))
+    extents = []
+    for index, layer in enumerate(network.layers):
+        proven = _by_neuron(layer, np.nan_to_num(limits[index], nan=np.inf).clip(-1e200, 1e200)).stretched(SLACK)
+        rows = _hull(typical[index], seen[index], mixed[index]).stretched(SLACK)
+        wanted = _hull(
+            rows,
+            typical[index].stretched(TYPICAL_HEADROOM),
+            uniform[index].stretched(UNIFORM_HEADROOM),
+            _hull(uniform[index], corners[index], seen[index]).stretched(SLACK),
+            kicked[index].stretched(SLACK),
+        )
+        wanted = Interval(*np.clip(wanted, *proven))
+        if headroom.tightens_layers:
+            wanted = _drawn_in(wanted, rows)
+        if samples.sequences:
+            wanted = _hull(
+                wanted, Interval(*np.clip(steady[index].stretched(SLACK), *rows.stretched(MOST_WHEN_STEADY)))
+            )
+        extents.append(Extent(*(_tied(layer, interval, ties[index]) for interval in (proven, wanted))))
+    return extents
+
+
+def _spans(network: Network, rows: Floats) -> list[Interval]:
+    ends = []
+    for batch in network.batches(rows):
+        before = network.forward(batch).before
+        ends.append([_by_neuron(layer, before[index]) for index, layer in enumerate(network.layers)])
+    spans = [_hull(*parts) for parts in zip(*ends, strict=True)]
+    for number, span in enumerate(spans, 1):
+        if not np.abs(span).max() < _LARGEST:
+            raise QffError(f"layer {number} passes {_LARGEST:g} inside the input ranges; check its weights")
+    return spans
+
+
+def _by_neuron(layer: Layer, values: Floats) -> Interval:
+    return Interval.spanning(values.reshape(-1, layer.neurons))
+
+
+def _hull(*intervals: Interval) -> Interval:
+    return Interval.spanning(np.vstack(intervals))
+
+
+def _drawn_in(outer: Interval, inner: Interval) -> Interval:
+    low, high = np.clip(inner, *outer)
+    return Interval(low + TIGHT_SHARE * (outer.low - low), high + TIGHT_SHARE * (outer.high - high))
+
+
+def _tied(layer: Layer, interval: Interval, ties: Ties) -> Interval:
+    needed = np.array(ties.needed)
+    ends = np.vstack([interval, np.where(np.isfinite(needed), preimage(layer.activation, needed), np.nan)])
+    return ties.hull(Interval(np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)))

@@ -1,0 +1,1 @@
+"""The second phase: what each integer stands for."""

@@ -1,0 +1,1 @@
+"""The third phase: the integer weights that come nearest to the float layer, given the codes that it will read."""

@@ -1,0 +1,21 @@
+"""Fits a dense layer or a convolution."""
+
+import numpy as np
+
+from qff.network import operations
+from qff.program import Scale
+from qff.program.stages import Dense
+from qff.quantizer.fit.moments import moments
+from qff.quantizer.fit.refit import refit
+from qff.quantizer.fit.rounding import round_layer
+from qff.quantizer.fit.task import Task
+
+
+def fit_dense(dense: operations.Dense, task: Task, before: Scale) -> Dense:
+    weights = dense.weights * task.code_scale.step.ravel() / before.step[:, None]
+    codes = task.codes.reshape(len(task.codes), -1).astype(np.float64)
+    found = moments(weights, codes, (task.values - before.zero) / before.step, task.importance, task.typical)
+    if task.inherits_error:  # Otherwise there is only noise to fit.
+        found = refit(found)
+    rounded, rescale = round_layer(found, task.bits, int(np.abs(task.code_bounds).max()))
+    return Dense(rounded, task.bits, rescale, windows=task.windows)

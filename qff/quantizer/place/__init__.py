@@ -1,0 +1,1 @@
+"""The last phase: where in the board's memory each layer's codes lie."""

@@ -1,0 +1,182 @@
+"""Small float graphs of every kind, built by hand."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from qff.network import Decision, Layer, Network, OutputMap, View
+from qff.network.activations import Activation
+from qff.network.operations import Dense, Maximum, Normalise, Product, Sum
+from qff.network.view import CONSTANTS, INPUTS, STATE
+
+SPAN = 1 << 24  # A cell is one number, so that NumPy can move cells about: source * SPAN + element.
+
+
+def cells(source, *shape):
+    return source * SPAN + np.arange(np.prod(shape)).reshape(shape)
+
+
+def view(windows):
+    return View(*np.divmod(np.array(windows), SPAN))
+
+
+class Builder:
+    """A tensor is an array of cells, (positions, channels). Methods take windows, (positions, taps, channels)."""
+
+    def __init__(self, inputs, seed):
+        self.inputs, self.random, self.layers, self.constants, self.loops = (
+            inputs,
+            np.random.default_rng(seed),
+            [],
+            [],
+            [],
+        )
+
+    def layer(self, windows, operation, activation="linear"):
+        self.layers.append(Layer(view(windows), operation, Activation(activation)))
+        return cells(len(self.layers) - 1, len(windows), self.layers[-1].neurons)
+
+    def constant(self, values):
+        self.constants += list(values)
+        return cells(CONSTANTS, len(self.constants))[-len(values) :]
+
+    def dense(self, windows, neurons, activation="linear"):
+        windows = windows if windows.ndim == 3 else windows[:, None]
+        weights = self.random.normal(0, 1.2 / windows[0].size ** 0.5, (neurons, windows[0].size))
+        return self.layer(windows, Dense(weights, self.random.normal(0, 0.2, neurons)), activation)
+
+    def sum(self, windows, activation="linear", weight=None):
+        weights = (
+            self.random.normal(0, 0.5, windows.shape[1:]) if weight is None else np.full(windows.shape[1:], weight)
+        )
+        return self.layer(windows, Sum(weights, np.zeros(windows.shape[2])), activation)
+
+    def product(self, pairs, addends=(), activation="linear", complement=False):
+        """With ``complement``, the last left factor is taken from 1."""
+        left, right = zip(*pairs, strict=True)
+        channels = left[0].shape[1]
+        gains, offsets = np.ones((len(left), channels)), np.zeros((2 * len(left), channels))
+        if complement:
+            gains[-1], offsets[len(left) - 1] = -1, -1
+        rest = Sum(np.ones((len(addends), channels)), np.zeros(channels))
+        return self.layer(np.stack([*left, *right, *addends], axis=1), Product(gains, offsets, rest), activation)
+
+    def windows(self, tensor, taps, stride=1, dilation=1, before=0, after=0, padding=0.0):
+        pad = self.constant(np.zeros(tensor.shape[1]) + padding)
+        tensor = np.vstack([*[pad] * before, tensor, *[pad] * after])
+        return sliding_window_view(tensor, (taps - 1) * dilation + 1, axis=0)[::stride, :, ::dilation].swapaxes(1, 2)
+
+    def earlier(self, layers_on, steps, neurons):
+        """The position before of the layer that will be added ``layers_on`` from now."""
+        return np.vstack([self.constant(np.zeros(neurons)), cells(len(self.layers) + layers_on, steps - 1, neurons)])
+
+    def lstm(self, x, h, c):
+        both = np.hstack([x, h])
+        i, f, o = np.split(self.dense(both, 3 * h.shape[1], "sigmoid"), 3, axis=1)
+        c = self.product([(f, c), (i, self.dense(both, h.shape[1], "tanh"))])
+        return self.product([(o, self.sum(c[:, None], "tanh", 1.0))]), c
+
+    def gru(self, x, h):
+        r, z = np.split(self.dense(np.hstack([x, h]), 2 * h.shape[1], "sigmoid"), 2, axis=1)
+        n = self.product([(r, self.dense(h, h.shape[1]))], [self.dense(x, h.shape[1])], "tanh")
+        return self.product([(z, h), (z, n)], complement=True)
+
+    def loop(self, start):
+        self.loops.append(range(start, len(self.layers)))
+
+    def network(self, *outputs, next_state=None, **fields):
+        return Network(
+            self.inputs,
+            tuple(self.layers),
+            tuple(int(output.flat[0] // SPAN) for output in outputs),
+            OutputMap.identity(sum(output.size for output in outputs)),
+            np.array(self.constants),
+            tuple(self.loops),
+            None if next_state is None else view(next_state[:, None]),
+            **fields,
+        )
+
+
+def cnn(seed=0):
+    b = Builder(16 * 3, seed)
+    x = b.dense(b.windows(cells(INPUTS, 16, 3), 3, before=1, after=1, padding=0.25), 6, "relu")
+    x = b.layer(b.windows(x, 2, stride=2), Maximum())
+    x = b.sum(b.windows(x, 3, before=1, after=1), "relu6")
+    x = b.dense(b.windows(x, 2, dilation=2), 5, "tanh")
+    return b.network(b.dense(b.sum(x[None], weight=1 / len(x)), 3, "softmax"), decision=Decision(tuple("abc")))
+
+
+def channels_first(seed=0):
+    b = Builder(2 * 9, seed)
+    x = b.dense(b.windows(cells(INPUTS, 2, 9).T[2:], 2, before=1), 4, "elu")
+    skipped = b.sum(np.stack([x, b.dense(b.windows(x, 3, before=2), 4)], axis=1), "relu", 1.0)
+    return b.network(b.dense(skipped.reshape(1, -1), 2))
+
+
+def normalised(seed=0):
+    b = Builder(5, seed)
+    h = b.dense(cells(INPUTS, 1, 5), 12)
+    inner = b.dense(b.dense(b.layer(h[:, None], Normalise(True, 1e-5)), 9, "gelu"), 12)
+    h = b.sum(np.stack([h, inner], axis=1), weight=1.0)
+    return b.network(b.dense(b.layer(h[:, None], Normalise(False, 1e-3)), 2, "tanh"))
+
+
+def two_heads(seed=0):
+    b, x = Builder(7, seed), cells(INPUTS, 1, 7)
+    both = np.hstack([b.dense(x[:, :4], 6, "relu"), b.dense(x[:, 4:], 3, "tanh")])
+    gated = b.product([(both, b.dense(both, 9, "sigmoid"))])
+    classes, values = b.dense(gated, 3, "softmax"), b.dense(np.hstack([gated, x[:, :1]]), 2)
+    return b.network(values, classes, decision=Decision(tuple("abc"), first=2))
+
+
+def features(seed=0):
+    """Each of these needs a copy or a shared scale that no layer has by itself."""
+    b, x = Builder(12, seed), cells(INPUTS, 6, 2)
+    squares, peaks = b.product([(row[None], row[None]) for row in x]), b.layer(x[None], Maximum())
+    spread = b.dense(np.hstack([squares, peaks, b.constant([2.0])[None]]), 8, "relu").reshape(4, 2)
+    mixed = np.vstack([spread, b.dense(peaks, 2, "tanh")])
+    return b.network(b.dense(b.dense(b.windows(mixed, 2, after=1, padding=-1.0), 3).reshape(1, -1), 1))
+
+
+def recurrent_window(seed=0):
+    b, x = Builder(6 * 3, seed), cells(INPUTS, 6, 3)
+    h, _ = b.lstm(x, b.earlier(4, 6, 5), b.earlier(2, 6, 5))
+    b.loop(0)
+    h = b.gru(h[::-1], b.earlier(4, 6, 4))
+    b.loop(5)
+    return b.network(b.dense(h[-1:], 2))
+
+
+def lstm_step(seed=0):
+    b, state = Builder(3, seed), cells(STATE, 1, 16)
+    h, c = b.lstm(cells(INPUTS, 1, 3), state[:, :8], state[:, 8:])
+    return b.network(b.dense(h, 2), next_state=np.hstack([h, c]))
+
+
+def gru_step(seed=0):
+    b = Builder(4, seed)
+    h = b.gru(b.dense(cells(INPUTS, 1, 4), 6, "relu"), cells(STATE, 1, 5))
+    return b.network(b.dense(h, 2), next_state=h)
+
+
+def history(seed=0):
+    """Two earlier frames, and the last action."""
+    b, x, state = Builder(3, seed), cells(INPUTS, 1, 3), cells(STATE, 1, 8)
+    action = b.dense(b.dense(np.hstack([x, state]), 8, "tanh"), 2, "tanh")
+    return b.network(b.sum(action[:, None], weight=1.0), next_state=np.hstack([x, state[:, :3], action]))
+
+
+STATELESS = (cnn, channels_first, normalised, two_heads, features, recurrent_window)
+STATEFUL = (lstm_step, gru_step, history)
+GRAPHS = (*STATELESS, *STATEFUL)
+
+
+def rows_for(network, seed=1, sequences=8, steps=50):
+    rows = np.random.default_rng(seed).normal(size=(sequences, steps, network.inputs)).clip(-2.5, 2.5)
+    return rows if network.next_state else rows.reshape(-1, network.inputs)
+
+
+def named(network):
+    names = [tuple(f"{letter}{i}" for i in range(n)) for letter, n in (("x", network.inputs), ("y", network.outputs))]
+    return replace(network, input_names=names[0], output_names=names[1])
