@@ -13,9 +13,11 @@ from qff.errors import QffError
 from qff.format.reader import decode
 from qff.program import Answers
 from qff.program.typed_ranges import shortest_decimals
-from qff.rows import read_rows
+from qff.rows import Rows, read_rows
 
 MAX_FILE_BYTES = 256 << 20
+
+Columns = Sequence[str | int] | None
 
 
 class Model:
@@ -37,30 +39,44 @@ class Model:
             return shortest_decimals(np.stack([self.program.inputs.low, self.program.inputs.high])).T
         return self.program.physical_ranges()
 
-    def run(self, rows: Any, columns: Sequence[str | int] | None = None) -> Answers:
-        """The board's outputs and status for one row, a batch, or a CSV or .npy file. Counts go in as counts."""
-        answers = self.program.run(self.read_inputs(rows, columns))
-        single = len(answers.status) == 1 and np.ndim(rows) == 1
+    def run(self, rows: Any, columns: Columns = None, sequence_column: str | int | None = None) -> Answers:
+        """The board's outputs and status for one row, a batch, or a CSV or .npy file. Counts go in as counts.
+
+        With state, an array of (sequences, steps, inputs) is answered in that shape, and a table line by line.
+        """
+        read = self.read_rows(rows, columns, sequence_column, finite=False)
+        answers = self.program.run(self._as_given(read))
+        if self.program.has_state and (read.lengths is None or sequence_column is not None):
+            answers = Answers(*(part[read.in_sequences()[1]] for part in answers))
+        single = len(read.values) == 1 and np.ndim(rows) == 1
         return Answers(answers.outputs[0], answers.status[0]) if single else answers
 
     def predict(self, rows: Any) -> NDArray[Any]:
         """The outputs of ``run``, whatever their status."""
         return self.run(rows).outputs
 
-    def read_inputs(self, rows: Any, columns: Sequence[str | int] | None = None) -> NDArray[Any]:
-        """Rows as ``net.input`` would hold them."""
-        values = read_rows(rows, len(self.input_names), self.input_names, columns, finite=False).values
-        if not self.program.inputs.counts:
-            with np.errstate(over="ignore"):
-                return values.astype(np.float32)
-        whole = (values == np.rint(values)) & (values >= -(1 << 31)) & (values < 1 << 31)
-        if not whole.all():
-            row, column = np.argwhere(~whole)[0]
-            raise QffError(
-                f"this model takes counts, which are 32-bit whole numbers, "
-                f"but {self.input_names[column]} is {values[row, column]:.10g} in data row {row + 1}"
-            )
-        return values.astype(np.int32)
+    def read_rows(
+        self, rows: Any, columns: Columns = None, sequence_column: str | int | None = None, finite: bool = True
+    ) -> Rows:
+        names = self.input_names
+        return read_rows(rows, len(names), names, columns, finite, self.program.has_state, sequence_column)
+
+    def read_inputs(self, rows: Any, columns: Columns = None, sequence_column: str | int | None = None) -> NDArray[Any]:
+        """Rows as ``net.input`` would hold them. With state, they are (sequences, steps, inputs)."""
+        return self._as_given(self.read_rows(rows, columns, sequence_column, finite=False))
+
+    def _as_given(self, rows: Rows) -> NDArray[Any]:
+        values = rows.values
+        if self.program.inputs.counts:
+            whole = (values == np.rint(values)) & (values >= -(1 << 31)) & (values < 1 << 31)
+            for row, column in np.argwhere(~whole)[:1]:
+                raise QffError(
+                    f"this model takes counts, which are 32-bit whole numbers, "
+                    f"but {self.input_names[column]} is {values[row, column]:.10g} in data row {row + 1}"
+                )
+        values = rows.in_sequences()[0] if self.program.has_state else values
+        with np.errstate(over="ignore"):
+            return values.astype(np.int32 if self.program.inputs.counts else np.float32)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with replacing(path) as file:

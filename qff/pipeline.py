@@ -23,6 +23,7 @@ def quantize(
     *,
     ranges: Any = None,
     columns: Sequence[str | int] | None = None,
+    sequence_column: str | int | None = None,
     bits: Bits = "auto",
     max_error: float | None = None,
     max_proven_error: float | None = None,
@@ -38,17 +39,22 @@ def quantize(
     name; the counts take ``(gain, offset)`` likewise. ``import_options`` are the fields of ``ImportOptions``.
     """
     goal = Goal(bits, max_error, max_proven_error, proof_effort)
-    if columns and calibration is None:
-        raise QffError("--columns picks from the calibration rows, and there are none")
+    if (columns or sequence_column) and calibration is None:
+        raise QffError(
+            f"{'--columns' if columns else '--sequence-column'} picks from the calibration rows, and there are none"
+        )
 
     def sample(names: Sequence[str] | None, count: int) -> Any:
-        return read_rows(calibration, count, names, columns).values
+        return read_rows(
+            calibration, count, names, columns, True, bool(import_options.get("state")), sequence_column
+        ).values
 
     options = ImportOptions(**import_options)
     network = load_network(model, options, None if calibration is None else sample, calibrating=True)
     names, rows = network.input_names, None
     if calibration is not None:
-        names, rows = read_rows(calibration, network.inputs, names, columns)
+        read = read_rows(calibration, network.inputs, names, columns, True, bool(network.next_state), sequence_column)
+        names, rows = read.names, read.in_sequences()[0] if network.next_state else read.values
     input_names = names or tuple(f"x{i}" for i in range(network.inputs))
     output_names = network.output_names or tuple(f"y{i}" for i in range(network.outputs))
     network = replace(network, input_names=input_names, output_names=output_names)

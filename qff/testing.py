@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,19 @@ from qff.errors import QffError
 from qff.importers import ImportOptions, load_network
 from qff.model import Model, load
 from qff.network import Network
+from qff.program.units import in_physical_units
 from qff.proof.prover import allowed_work
 from qff.proof.search import Search
-from qff.rows import read_rows
+from qff.quantizer.calibrate.sequences import made_up_runs
+from qff.quantizer.copies import with_copies
+from qff.rows import Rows
+from qff.tuning import MOST_ON_MIXTURES
+
+
+class _Findings(NamedTuple):
+    errors: Floats  # Each output's largest at status 0.
+    rows: Floats  # The physical inputs that gave them.
+    flagged: float  # A share of the rows.
 
 
 def assert_drift(
@@ -24,6 +34,7 @@ def assert_drift(
     max_error: ArrayLike | None = None,
     *,
     rows: Any = None,
+    sequence_column: str | int | None = None,
     max_flagged: float = 0.5,
     effort: float = 1.0,
     **import_options: Any,
@@ -33,6 +44,9 @@ def assert_drift(
     The limit is the stored proven bound, or ``max_error`` (one number, or one for each output) where that is lower.
     ``rows`` of physical inputs are checked too, and seed the search. No more than ``max_flagged`` of them, or else of
     rows drawn from the ranges, may be flagged. ``import_options`` are those that ``qff.quantize`` was given.
+
+    A model with state is run through ``rows`` in sequences, or else through made-up ones. No bound holds for a whole
+    run, so the limit is ``max_error``, or five times the file's budget.
     """
     __tracebackhide__ = True
     model = quantized if isinstance(quantized, Model) else load(quantized)
@@ -43,20 +57,18 @@ def assert_drift(
     bounds = model.proof.bound if model.proof else (None,) * network.outputs
     proven = np.array([np.inf if bound is None else bound for bound in bounds])
     allowed = _allowed(max_error, network.outputs)
-    if max_error is None and None in bounds:
+    if max_error is None and network.next_state and model.verdict:
+        allowed = MOST_ON_MIXTURES * np.array(model.verdict.budget)
+    elif max_error is None and None in bounds:
         raise QffError(f"{model.output_names[bounds.index(None)]} has no proven bound to check; give max_error")
 
+    given = None if rows is None else model.read_rows(rows, None, sequence_column)
     with threadpool_limits(1), np.errstate(all="ignore"):
-        search = Search(network, model.program)
-        given = None if rows is None else read_rows(rows, network.inputs, model.input_names).values
-        sample = search.uniform(1000) if given is None else search.from_physical(given)
-        search.errors(sample)
-        flagged = search.flagged / len(sample)
-        search.explore(allowed_work(network, effort) / 4, sample)
+        errors, worst_rows, flagged = (
+            _run(network, model, given) if network.next_state else _search(network, model, given, effort)
+        )
 
-    for name, found, row, bound, limit in zip(
-        model.output_names, search.found, search.physical(search.worst_rows), proven, allowed, strict=True
-    ):
+    for name, found, row, bound, limit in zip(model.output_names, errors, worst_rows, proven, allowed, strict=True):
         where = ", ".join(f"{column}={x:.10g}" for column, x in zip(model.input_names, row, strict=True))
         if found > bound:
             raise AssertionError(
@@ -70,6 +82,29 @@ def assert_drift(
         raise AssertionError(f"too little was checked: the board flags {flagged:.0%} of {which}")
 
 
+def _search(network: Network, model: Model, given: Rows | None, effort: float) -> _Findings:
+    search = Search(with_copies(network), model.program)
+    sample = search.uniform(1000) if given is None else search.from_physical(given.values)
+    search.errors(sample)
+    flagged = search.flagged / len(sample)
+    search.explore(allowed_work(network, effort) / 4, sample)
+    return _Findings(search.found, search.physical(search.worst_rows), flagged)
+
+
+def _run(network: Network, model: Model, given: Rows | None) -> _Findings:
+    program, counts = model.program, model.program.input_counts
+    runs = given.in_sequences()[0] if given else made_up_runs(*model.input_ranges.T, np.random.default_rng(0))
+    runs = counts.nearest(runs) if counts else runs
+    physical, (outputs, status) = in_physical_units(runs, counts), program.run(runs).in_lines()
+    errors = np.abs(
+        in_physical_units(outputs, program.output_counts) - network.predict(physical).reshape(outputs.shape)
+    )
+    errors[status != 0] = 0
+    return _Findings(
+        errors.max(axis=0), physical.reshape(len(status), -1)[errors.argmax(axis=0)], float(np.mean(status != 0))
+    )
+
+
 def _allowed(max_error: ArrayLike | None, outputs: int) -> Floats:
     with suppress(TypeError, ValueError):
         allowed = np.broadcast_to(np.asarray(np.inf if max_error is None else max_error, float), outputs)
@@ -80,6 +115,8 @@ def _allowed(max_error: ArrayLike | None, outputs: int) -> Floats:
 
 def _check_ends(network: Network, model: Model) -> None:
     inputs, outputs = len(model.input_names), len(model.output_names)
+    if bool(network.next_state) != model.program.has_state:
+        raise AssertionError("only one of the float model and the quantized one has state; give the same state=")
     if (network.inputs, network.outputs) != (inputs, outputs):
         raise AssertionError(
             f"the float model has {network.inputs} inputs and {network.outputs} outputs, "

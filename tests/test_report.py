@@ -9,6 +9,7 @@ import pytest
 import qff
 from qff.importers import load_network
 from qff.report.drift import measure_drift
+from qff.rows import Rows
 from tests.commands import fails, succeeds
 from tests.examples import FAULT
 
@@ -64,7 +65,8 @@ def test_a_report_without_the_import_options_fails(tmp_path, effort):
 @pytest.mark.parametrize("options", [{}, {"input_counts": 0.01, "output_counts": 1e-5}])
 def test_drift_is_small_and_shrinks_with_wider_weights(options):
     narrow, wide = (
-        measure_drift(qff.quantize(FAULT, bits=bits, **options), load_network(FAULT), ROWS) for bits in (8, 16)
+        measure_drift(qff.quantize(FAULT, bits=bits, **options), load_network(FAULT), Rows(None, ROWS))
+        for bits in (8, 16)
     )
     assert np.abs(wide.integer - wide.reference).max() < 2e-4
     for coarse, fine in zip(narrow.layers, wide.layers, strict=True):

@@ -66,7 +66,8 @@ def read_case(folder: Path) -> Case:
     network = load_network(folder / model, options)
 
     def rows(key: str) -> Floats:
-        return read_rows(folder / about[key], network.inputs, network.input_names).values
+        read = read_rows(folder / about[key], network.inputs, network.input_names, stepwise=bool(network.next_state))
+        return read.in_sequences()[0] if network.next_state else read.values
 
     calibration = rows("calibration") if "calibration" in about else None
     return Case(folder.name, folder / model, options, network, calibration, rows("test"), about.get("peers", {}))

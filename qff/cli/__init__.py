@@ -23,6 +23,7 @@ def main() -> None:
 @click.option("-o", "target", type=FILE, required=True, metavar="OUT.qff", help="The file to write.")
 @click.option("--calibration", type=FILE, metavar="ROWS", help="Typical inputs, as CSV or .npy, in physical units.")
 @options.columns
+@options.sequence_column
 @by_name("--range", "ranges", "[NAME=]LO:HI", (2,), "An input's range; without a name, that of all that have none.")
 @click.option("--bits", type=click.Choice(["auto", "8", "16"]), default="auto", help="Width of the weights.")
 @click.option("--max-error", type=float, metavar="E", help="The budget of error. [default: 1% of the spread]")
@@ -53,7 +54,8 @@ def quantize(model: Path, target: Path, calibration: Path | None, bits: str, **s
 @click.argument("rows", type=FILE)
 @click.option("-o", "target", type=FILE, metavar="RESULT.csv", help="The file to write. [default: standard output]")
 @options.columns
-def run(model: Path, rows: Path, target: Path | None, columns: list[str] | None) -> None:
+@options.sequence_column
+def run(model: Path, rows: Path, target: Path | None, columns: list[str] | None, sequence_column: str | None) -> None:
     """Compute what the board will answer, bit for bit."""
     from qff.atomic import replacing
     from qff.cli.results import write_csv
@@ -61,7 +63,7 @@ def run(model: Path, rows: Path, target: Path | None, columns: list[str] | None)
 
     options.keep_sources(target, model, rows)
     quantized = load(model)
-    answers = quantized.run(rows, columns)
+    answers = quantized.run(rows, columns, sequence_column).in_lines()
     if target:
         with replacing(target) as file:
             write_csv(file, quantized.output_names, answers)
@@ -93,21 +95,29 @@ def inspect(model: Path, as_json: bool) -> None:
 @click.option("--rows", type=FILE, required=True, metavar="ROWS", help="Inputs, as CSV or .npy, in physical units.")
 @click.option("-o", "target", type=FILE, required=True, metavar="REPORT.html", help="The file to write.")
 @options.columns
+@options.sequence_column
 @options.import_options
-def report(model: Path, against: Path, rows: Path, target: Path, columns: list[str] | None, **settings: Any) -> None:
+def report(
+    model: Path,
+    against: Path,
+    rows: Path,
+    target: Path,
+    columns: list[str] | None,
+    sequence_column: str | None,
+    **settings: Any,
+) -> None:
     """Write one page that compares a model with its float original."""
     from qff.atomic import replacing
     from qff.importers import ImportOptions, load_network
     from qff.model import load
     from qff.report.drift import measure_drift, unexplained_errors
     from qff.report.page import render
-    from qff.rows import read_rows
 
     options.keep_sources(target, model, against, rows)
     quantized = load(model)
-    values = read_rows(rows, len(quantized.input_names), quantized.input_names, columns).values
-    network = load_network(against, ImportOptions(**settings), lambda *_: values)
-    drift = measure_drift(quantized, network, values)
+    read = quantized.read_rows(rows, columns, sequence_column)
+    network = load_network(against, ImportOptions(**settings), lambda *_: read.values)
+    drift = measure_drift(quantized, network, read)
     page = render(quantized, drift, model.name, against.name)
     with replacing(target) as file:
         file.write(page.encode())

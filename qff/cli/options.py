@@ -77,6 +77,9 @@ def import_options(command: Command) -> Command:
 
 
 columns = _parsed("--columns", parse=_names, metavar="A,B,...", help="Columns of the rows, by name or number from 1.")
+sequence_column = click.option(
+    "--sequence-column", metavar="NAME", help="For a model with state: the column that tells its sequences apart."
+)
 port = click.option("--port", metavar="P", help="The board's serial port. Needed when several are connected.")
 
 

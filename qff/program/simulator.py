@@ -21,6 +21,10 @@ class Answers(NamedTuple):
     outputs: NDArray[Any]  # float32, or int32 for counts.
     status: Ints
 
+    def in_lines(self) -> "Answers":
+        """One sequence after another."""
+        return Answers(self.outputs.reshape(self.status.size, -1), self.status.ravel())
+
 
 class LayerIntegers(NamedTuple):
     """(rows, positions * neurons)"""

@@ -3,22 +3,17 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from qff import limits
-from qff.arrays import Floats
 from qff.errors import QffError
 from qff.rows.columns import Wanted, check_size
 from qff.rows.csv_file import read_csv
+from qff.rows.sequences import Rows, lengths_of
 
 __all__ = ["Rows", "read_rows"]
-
-
-class Rows(NamedTuple):
-    names: tuple[str, ...] | None
-    values: Floats
 
 
 def read_rows(
@@ -27,14 +22,25 @@ def read_rows(
     names: Sequence[str] | None = None,
     columns: Sequence[str | int] | None = None,
     finite: bool = True,
+    stepwise: bool = False,
+    sequence_column: str | int | None = None,
 ) -> Rows:
     """Read at least one row of ``count`` values, in the model's order.
 
     ``names`` are the model's input names, and are returned if given; otherwise the header's are. ``columns`` picks
     columns by name, by number from 1, or as a span such as ``"2-5"``. ``finite=False`` lets NaN and infinity through.
+    ``stepwise`` is for a model with state: an array of three or more axes is then (sequences, steps, inputs).
     """
+    if sequence_column is not None and not stepwise:
+        raise QffError("--sequence-column is for a model with state, and this one has none")
     picks = columns.split(",") if isinstance(columns, str) else columns or ()
-    wanted = Wanted(count, tuple(names or ()), tuple(str(pick).strip() for pick in picks))
+    wanted = Wanted(
+        count,
+        tuple(names or ()),
+        tuple(str(pick).strip() for pick in picks),
+        stepwise,
+        str(sequence_column or "").strip(),
+    )
     if not isinstance(source, str | os.PathLike):
         return _from_memory(source, wanted, finite)
     path = Path(source)
@@ -48,7 +54,7 @@ def read_rows(
             return _from_memory(_map_npy(path), wanted, finite)
         if b"\0" in start:
             raise QffError("it holds NUL bytes; save a workbook or UTF-16 text as CSV UTF-8, or an array as .npy")
-        return Rows(*read_csv(path, wanted, finite))
+        return read_csv(path, wanted, finite)
     except QffError as error:
         raise QffError(f"{path}: {error}") from None
     except OSError as error:
@@ -84,21 +90,32 @@ def _from_memory(source: Any, wanted: Wanted, finite: bool) -> Rows:
     elif array.ndim == 1:
         array = array[:, None] if wanted.count == 1 and not wanted.columns else array[None]
     check_size(len(array), wanted.count)
+    lengths = None
+    if array.ndim > 2 and wanted.stepwise:
+        if wanted.sequence_column:
+            raise QffError("--sequence-column is for a table, and this array has an axis of sequences already")
+        lengths, array = np.full(len(array), array.shape[1]), array.reshape(-1, *array.shape[2:])
+        check_size(len(array), wanted.count)
     if len(array) == 0:
         raise QffError("there are no rows")
     if array.ndim > 2:
         array = array.reshape(len(array), -1)
 
-    picked, names = wanted.choose(header, len(header) if header else array.shape[1])
+    def cells_of(column: int) -> Any:
+        return array[array.dtype.names[column]] if array.dtype.names else array[:, column]
+
+    width = len(header) if header else array.shape[1]
+    picked, names = wanted.choose(header, width)
+    for column in wanted.sequence_place(header, width):
+        lengths = lengths_of(cells_of(column))
     values = np.empty((len(array), len(picked)))
     for place, column in enumerate(picked):
-        cells = array[array.dtype.names[column]] if array.dtype.names else array[:, column]
-        values[:, place] = _floats(cells, repr(header[column]) if header else str(column + 1))
+        values[:, place] = _floats(cells_of(column), repr(header[column]) if header else str(column + 1))
     if finite and not np.isfinite(values).all():
         row, place = np.argwhere(~np.isfinite(values))[0]
         label = repr(header[picked[place]]) if header else picked[place] + 1
         raise QffError(f"row {row + 1}, column {label} is {values[row, place]}; these rows must be finite")
-    return Rows(names, values)
+    return Rows(names, values, lengths)
 
 
 def _floats(cells: Any, label: str) -> Any:

@@ -28,6 +28,8 @@ class Wanted:
     count: int
     names: tuple[str, ...]
     columns: tuple[str, ...]
+    stepwise: bool = False
+    sequence_column: str = ""
 
     def matches(self, cells: Sequence[str], numbers_too: bool) -> int:
         """How many of the wanted names a row holds. Numbers, such as wavelengths, count only if it holds most."""
@@ -40,9 +42,7 @@ class Wanted:
     def choose(self, header: Sequence[str] | None, width: int) -> tuple[list[int], tuple[str, ...] | None]:
         """The column of each input, and the inputs' names."""
         header = [" ".join(name.split()) for name in header] if header else None
-        places: dict[str, list[int]] = {}
-        for column, name in enumerate(header or ()):
-            places.setdefault(key(name), []).append(column)
+        places = _places(header)
         if self.columns:
             picked = [column for pick in self.columns for column in _picked(pick, header, places, width)]
             if len(picked) != self.count:
@@ -50,7 +50,7 @@ class Wanted:
         elif header and self.names and self._by_name(header, places):
             picked = [_named(name, header, places) for name in self.names]
         else:
-            picked = list(range(width))
+            picked = sorted(set(range(width)) - set(self.sequence_place(header, width)))
             while header and picked and _INDEX.fullmatch(key(header[picked[0]])):
                 picked.pop(0)
             if len(picked) != self.count:
@@ -62,6 +62,12 @@ class Wanted:
                 )
         return picked, self.names or _names(header, picked)
 
+    def sequence_place(self, header: Sequence[str] | None, width: int) -> Sequence[int]:
+        """The sequence column, if one was asked for."""
+        if not self.sequence_column:
+            return ()
+        return _picked(self.sequence_column, header, _places(header), width, "--sequence-column")[:1]
+
     def _by_name(self, header: Sequence[str], places: dict[str, list[int]]) -> bool:
         missing = [name for name in self.names if key(name) not in places]
         if not missing:
@@ -72,6 +78,13 @@ class Wanted:
             f"no column is named {_listing(missing)}; the header has {_listing(header)}. Rename them, or give "
             f"--columns with the column for each of the model's {self.count} inputs, in its order"
         )
+
+
+def _places(header: Sequence[str] | None) -> dict[str, list[int]]:
+    places: dict[str, list[int]] = {}
+    for column, name in enumerate(header or ()):
+        places.setdefault(key(name), []).append(column)
+    return places
 
 
 def _are_placeholders(names: Sequence[str]) -> bool:
@@ -92,16 +105,18 @@ def _named(name: str, header: Sequence[str], places: dict[str, list[int]]) -> in
     return found[0]
 
 
-def _picked(pick: str, header: Sequence[str] | None, places: dict[str, list[int]], width: int) -> Sequence[int]:
+def _picked(
+    pick: str, header: Sequence[str] | None, places: dict[str, list[int]], width: int, option: str = "--columns"
+) -> Sequence[int]:
     if header and key(pick) in places:
         return [_named(pick, header, places)]
     span = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", pick)
     if not span:
         known = f"the header has {_listing(header)}" if header else "the rows have no header, so give numbers from 1"
-        raise QffError(f"--columns: no column is named {pick!r}; {known}")
+        raise QffError(f"{option}: no column is named {pick!r}; {known}")
     first, last = int(span[1]), int(span[2] or span[1])
     if not 1 <= first <= last <= width:
-        raise QffError(f"--columns: there is no column {pick}; they are numbered from 1 to {width}")
+        raise QffError(f"{option}: there is no column {pick}; they are numbered from 1 to {width}")
     return range(first - 1, last)
 
 

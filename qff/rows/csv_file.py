@@ -11,21 +11,21 @@ from typing import TextIO
 import numpy as np
 
 from qff import limits
-from qff.arrays import Floats
 from qff.errors import QffError
 from qff.rows.columns import Wanted, check_size
 from qff.rows.layout import Layout, find_layout
 from qff.rows.lines import SUMMARY, TOTAL, as_header, is_comment, is_decoration, is_number_or_time, records, trimmed
 from qff.rows.numbers import Converter, is_number
+from qff.rows.sequences import Rows, lengths_of
 
-_Rows = list[int]  # Their numbers, as an editor shows them.
+_RowNumbers = list[int]  # As an editor shows them.
 _BLOCK_CELLS = 2**16
 _FIRST_LINES = 250
 _SUSPECT_STARTS = "#/`\t\0\x1aAaGgMmSsTt"  # How comments, padding and summaries begin.
 _DOUBT = "row {} starts with {!r:.60}, and could be a {} or data; delete the row, or if it is data, change that cell"
 
 
-def read_csv(path: Path, wanted: Wanted, finite: bool) -> tuple[tuple[str, ...] | None, Floats]:
+def read_csv(path: Path, wanted: Wanted, finite: bool) -> Rows:
     with path.open("rb") as raw:  # Counting takes a hundredth of the time of parsing.
         if sum(chunk.count(b"\n") for chunk in iter(partial(raw.read, 2**22), b"")) > limits.MAX_ROWS + _FIRST_LINES:
             raise QffError(f"too many rows: the limit is {limits.MAX_ROWS:,}")
@@ -36,8 +36,9 @@ def read_csv(path: Path, wanted: Wanted, finite: bool) -> tuple[tuple[str, ...] 
         top += islice(lines, min(_FIRST_LINES - 13, 2**17 // max(map(len, top), default=1)))  # Fewer if they are long.
         layout = find_layout(top, wanted)
         picked, names = wanted.choose(layout.header, layout.width)
-        converter, blocks, read, passed_over = Converter(layout.delimiter, finite), [], _Rows(), _Rows()
-        cells = _cells(chain(top, lines), layout, picked, read, passed_over)
+        converter, blocks, read, passed_over = Converter(layout.delimiter, finite), [], _RowNumbers(), _RowNumbers()
+        labels: dict[int, list[str]] = {column: [] for column in wanted.sequence_place(layout.header, layout.width)}
+        cells = _cells(chain(top, lines), layout, picked, read, passed_over, labels)
         while block := list(islice(cells, _BLOCK_CELLS // len(picked) * len(picked))):
             check_size(len(read), len(picked))
             blocks.append(converter.convert(block, partial(_place, layout, read[-len(block) // len(picked) :], picked)))
@@ -46,7 +47,7 @@ def read_csv(path: Path, wanted: Wanted, finite: bool) -> tuple[tuple[str, ...] 
     if skipped := len(passed_over):
         listing = ", ".join(map(str, passed_over[:10])) + ", ..." * (skipped > 10)
         logging.getLogger("qff").warning(f"{path}: passed over {skipped:,} line{'s' * (skipped > 1)} ({listing}).")
-    return names, np.concatenate(blocks).reshape(-1, len(picked))
+    return Rows(names, np.concatenate(blocks).reshape(-1, len(picked)), *map(lengths_of, labels.values()))
 
 
 def _lines(file: TextIO) -> Iterator[str]:
@@ -56,8 +57,18 @@ def _lines(file: TextIO) -> Iterator[str]:
         yield line
 
 
-def _cells(lines: Iterator[str], layout: Layout, picked: list[int], read: _Rows, passed_over: _Rows) -> Iterator[str]:
-    """The picked cells of each row of data. Adds the number of every row to ``read`` or to ``passed_over``."""
+def _cells(
+    lines: Iterator[str],
+    layout: Layout,
+    picked: list[int],
+    read: _RowNumbers,
+    passed_over: _RowNumbers,
+    labels: dict[int, list[str]],
+) -> Iterator[str]:
+    """The picked cells of each row of data. Adds the number of every row to ``read`` or to ``passed_over``.
+
+    ``labels`` collects the text of other columns.
+    """
     reader, width, heading = records(lines, layout.delimiter), layout.width, layout.header and layout.header[-1]
     line, summary, whole = 0, "", picked == list(range(width))
     try:
@@ -80,6 +91,8 @@ def _cells(lines: Iterator[str], layout: Layout, picked: list[int], read: _Rows,
                 if not len(cells) <= width <= len(row):
                     raise QffError(_wrong_width(number, len(cells) if len(cells) > width else len(row), layout))
             read.append(number)
+            for column, texts in labels.items():
+                texts.append(row[column])
             yield from row[:width] if whole else [row[column] for column in picked]
     except csv.Error as error:
         raise QffError(f"row {line + 1} cannot be read ({error}); is a quote left open?") from None
@@ -116,6 +129,6 @@ def _wrong_width(number: int, count: int, layout: Layout) -> str:
     return f"row {number} has {count} cells, and {other} {layout.width}{hint * split_at_commas}"
 
 
-def _place(layout: Layout, rows: _Rows, picked: list[int], index: int) -> str:
+def _place(layout: Layout, rows: _RowNumbers, picked: list[int], index: int) -> str:
     row, column = rows[index // len(picked)], picked[index % len(picked)]
     return f"row {row}, column {column + 1}" + (f" ({layout.header[column]!r:.60})" if layout.header else "")

@@ -28,7 +28,11 @@ def draw_sequences(
     def with_state(inputs: Floats) -> Floats:
         return box.inside(network.with_state(box.physical(box.inside(inputs))))
 
-    runs = _made_up(box, random) if calibration is None else _in_pieces(calibration, random)
+    runs = (
+        made_up_runs(*box.physical_ends(box.low, box.high), random)
+        if calibration is None
+        else _in_pieces(calibration, random)
+    )
     count, steps, inputs = runs.shape
     held = np.zeros((count, steps), bool)
     if count > 1:
@@ -46,8 +50,8 @@ def _in_pieces(calibration: Floats, random: np.random.Generator) -> Floats:
     return pieces[np.sort(random.permutation(len(pieces))[: max(MOST_STEPS // pieces.shape[1], 1)])]
 
 
-def _made_up(box: Box, random: np.random.Generator) -> Floats:
+def made_up_runs(low: Floats, high: Floats, random: np.random.Generator) -> Floats:
     """Inputs from across the ranges, which change in every step of the first sequence and seldom in the last."""
-    values = random.uniform(*box.physical_ends(box.low, box.high), (_MADE_UP_RUNS, _MADE_UP_STEPS, len(box.low)))
+    values = random.uniform(low, high, (_MADE_UP_RUNS, _MADE_UP_STEPS, len(low)))
     kept_for = 1 + np.arange(_MADE_UP_RUNS)[:, None]
     return values[np.arange(_MADE_UP_RUNS)[:, None], np.arange(_MADE_UP_STEPS) // kept_for]
