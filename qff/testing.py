@@ -14,8 +14,7 @@ from qff.importers import ImportOptions, load_network
 from qff.model import Model, load
 from qff.network import Network
 from qff.program.units import in_physical_units
-from qff.proof.prover import allowed_work
-from qff.proof.search import Search
+from qff.proof.prover import Search, allowed_work
 from qff.quantizer.calibrate.sequences import made_up_runs
 from qff.quantizer.copies import with_copies
 from qff.rows import Rows

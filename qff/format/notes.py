@@ -13,6 +13,7 @@ from qff.arrays import Floats
 from qff.format.contents import Contents
 from qff.program import IntegerLayer, Scale
 from qff.program.units import Counts
+from qff.proof.result import Proof
 from qff.verdict import Excess, Verdict
 
 Notes = dict[str, Any]
@@ -57,6 +58,16 @@ def _counts_notes(counts: Counts | None) -> Notes | None:
     return {"gain": counts.gain.tolist(), "offset": counts.offset.tolist()} if counts else None
 
 
+def _proof_notes(proof: Proof) -> Notes:
+    steps = proof.step_bound and [bound and _short([bound], 3, ROUND_UP)[0] for bound in proof.step_bound]
+    return {
+        "found": _short(proof.found, 3, ROUND_DOWN),
+        "loose": list(map(int, proof.loose)),
+        "never_clips": proof.never_clips,
+        "margin": proof.margin and _short([proof.margin], 3, ROUND_UP)[0],
+    } | {key: note for key, note in (("reason", proof.reason), ("step_bound", steps)) if note}
+
+
 def _verdict_notes(verdict: Verdict) -> Notes:
     notes: Notes = asdict(verdict) | {"budget": _shared(verdict.budget, 3)}
     notes["share_found"] = _short([verdict.share_found], 3, ROUND_UP if verdict.excess else ROUND_DOWN)[0]
@@ -73,13 +84,7 @@ def pack_notes(contents: Contents) -> bytes:
         "layers": [_layer_notes(layer) for layer in program.layers],
         "decision": decision and {"rule": decision.rule, "threshold": decision.threshold},
         "measured_error": contents.measured_error and _short(contents.measured_error, 3),
-        "proof": proof
-        and {
-            "found": _short(proof.found, 3, ROUND_DOWN),
-            "loose": list(map(int, proof.loose)),
-            "never_clips": proof.never_clips,
-            "margin": proof.margin and _short([proof.margin], 3, ROUND_UP)[0],
-        },
+        "proof": proof and _proof_notes(proof),
         "verdict": contents.verdict and _verdict_notes(contents.verdict),
     }
     text = json.dumps({key: note for key, note in notes.items() if note}, separators=(",", ":"))

@@ -1,5 +1,6 @@
 """From the bytes of a file to the host's objects."""
 
+import math
 import zlib
 from collections import deque
 from typing import NamedTuple
@@ -63,12 +64,17 @@ def _contents(file: Layout, notes: Notes) -> Contents:
 
 def _proof(file: Layout, note: Notes) -> Proof:
     bounds = np.frombuffer(file.data, "<f4", file.outputs, file.errors_at).tolist()
+    reason, steps = note.get("reason"), note.get("step_bound")
+    if not (reason is None or (isinstance(reason, str) and reason.isprintable())):
+        raise ValueError("the proof's reason is not plain text")
     return Proof(
         tuple(bound if bound >= 0 else None for bound in bounds),
         _for_each_output(note["found"], file),
         tuple(map(bool, _for_each_output(note["loose"], file))),
         bool(note["never_clips"]),
         None if note["margin"] is None else float(note["margin"]),
+        reason,
+        tuple(None if math.isnan(bound) else bound for bound in _for_each_output(steps, file)) if steps else None,
     )
 
 

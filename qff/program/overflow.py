@@ -8,8 +8,11 @@ from qff.program.stages.stage import OverflowRisk
 from qff.program.walk import Visit, walk
 
 
-def check_overflow(program: Program) -> None:
-    """Raise ``OverflowRisk`` unless every intermediate fits, for every code that any stage can be given."""
+def check_overflow(program: Program) -> Ints:
+    """Raise ``OverflowRisk`` unless every intermediate fits, for every code that any stage can be given.
+
+    Returns the least and the greatest code that each cell of the state can come to hold.
+    """
     state = np.array([program.state.initial] * 2)
     while True:
         memory = program.memory(state)
@@ -19,7 +22,7 @@ def check_overflow(program: Program) -> None:
         reached = np.vstack([state, memory[:, program.state.cells]])
         before, state = state, np.array([reached.min(axis=0), reached.max(axis=0)])
         if np.array_equal(before, state):
-            return
+            return state
 
 
 def _bounds(visit: Visit, operand: Ints) -> Ints:

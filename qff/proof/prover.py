@@ -7,30 +7,24 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from qff.arrays import Floats
-from qff.errors import QffError
 from qff.network import Network
 from qff.program import Program
-from qff.proof.chain import dense_of
-from qff.proof.difference import Difference
-from qff.proof.forms import Unprovable
-from qff.proof.outputs import output_scale
+from qff.proof.heuristics.search import Search
+from qff.proof.heuristics.sizes import sizes_for
+from qff.proof.heuristics.splitting import refine
+from qff.proof.heuristics.work import allowed_work
 from qff.proof.result import Proof
-from qff.proof.search import Search
-from qff.proof.splitting import Cover
+from qff.proof.sound.difference import Difference
+from qff.proof.sound.outputs import output_steps
+from qff.proof.sound.unprovable import Unprovable, assume
 
-MOST_EFFORT = 1000.0
+__all__ = ["Search", "allowed_work", "explore", "prove"]
+
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _EXPLORING, _SPLITTING, _CLIPPING, _CLIMBING = 0.17, 0.7, 0.05, 0.08  # Shares of the budget.
-_TRIAL = 0.08  # Of the work for splitting.
-_NEAR, _LEAST_GAIN = 0.1, 0.01  # Shares of a bound, at an effort of 1.
-
-
-def allowed_work(network: Network, effort: float) -> float:
-    """Work is counted from the sizes of arrays, in about a nanosecond of a desktop's time."""
-    if not 0 < effort <= MOST_EFFORT:
-        raise QffError(f"the proof's effort must be above 0 and at most {MOST_EFFORT:g}, not {effort:g}")
-    weights = sum(dense_of(layer).weights.size for layer in network.layers)
-    return effort * min(2e8 + 5e6 * weights, 4.5e9 + 3.5e5 * weights, 1.5e10)
+_BOXES_CLIMBED = 32  # The worst, for each output.
+_NEVER_LOOSE = 4  # Steps of an output.
+_HAS_STATE = "the model has state, and an error in that could grow from step to step"
 
 
 def explore(search: Search, effort: float = 1.0, seeds: Floats | None = None) -> None:
@@ -48,81 +42,65 @@ def prove(
     progress: Callable[[float], None] | None = None,
 ) -> Proof:
     """``search`` is one that has already begun on this program."""
-    work, report = allowed_work(network, effort), progress or (lambda _: None)
+    report, reason, step_bound = progress or (lambda _: None), None, None
     # The matrices are small, so on a busy machine BLAS threads mostly wait. An overflow ends as Unprovable.
     with threadpool_limits(1), np.errstate(all="ignore"):
         search = search or Search(network, program)
         explore(search, effort)
         report(_EXPLORING)
         try:
-            covers = _covers(Difference(network, program), program, search, _SPLITTING * work, effort, report)
-            never_clips = not search.flagged and _clear(covers[0], program, _CLIPPING * work)
-            report(1 - _CLIMBING)
-            worst = covers[-1].bounds.argsort(axis=0, kind="stable")[-32:]
-            search.climb(_CLIMBING * work, covers[-1].boxes.middle[np.unique(worst)])
-            bounds = np.min([cover.bound for cover in covers], axis=0)
-            bounds[bounds == 0] = np.inf  # Every answer is flagged. A bound of 0 would be true, and would mislead.
-        except Unprovable:
-            bounds, never_clips = np.full(network.outputs, np.inf), False
+            bounds, never_clips = _bounds(network, program, search, effort, report)
+        except Unprovable as refusal:
+            bounds, never_clips, reason = np.full(network.outputs, np.inf), False, refusal.reason
     report(1.0)
-    step, outputs = np.abs(output_scale(program).step), slice(network.outputs)
+    if network.states and not reason:
+        step_bound, bounds, reason = _storable(bounds), np.full(network.outputs, np.inf), _HAS_STATE
+    elif None in _storable(bounds):
+        reason = reason or "the bound is too large for a float32"
+    outputs = slice(network.outputs)
+    meaningful = np.clip(search.answers.half[outputs], _NEVER_LOOSE * output_steps(program), _LARGEST_FLOAT32)
     return Proof(
-        bound=tuple(float(bound) if bound < _LARGEST_FLOAT32 else None for bound in bounds),
+        bound=_storable(bounds),
         found=tuple(search.found[outputs].tolist()),
-        loose=tuple((~(bounds < np.clip(search.answers.half[outputs], 4 * step, _LARGEST_FLOAT32))).tolist()),
+        loose=tuple((~(bounds < meaningful)).tolist()),
         never_clips=never_clips,
         margin=_margin(network, bounds),
+        reason=reason,
+        step_bound=step_bound,
     )
 
 
-def _covers(
-    difference: Difference,
-    program: Program,
-    search: Search,
-    work: float,
-    effort: float,
-    report: Callable[[float], None],
-) -> list[Cover]:
-    """Cheap boxes suit some networks, and fewer certified ones suit others. A trial of each picks which goes on."""
-    covers = [Cover(difference, program.inputs)]
-    found = search.found[: search.network.outputs]
+def _bounds(
+    network: Network, program: Program, search: Search, effort: float, report: Callable[[float], None]
+) -> tuple[Floats, bool]:
+    """On one step's outputs, and whether nothing inside the ranges clips."""
+    work, sizes, found = allowed_work(network, effort), sizes_for(network), search.found[: network.outputs]
+    difference = Difference(network, program, sizes.quota)
+    splitters = refine(
+        difference, sizes, found, _SPLITTING * work, effort, lambda done: report(_EXPLORING + _SPLITTING * done)
+    )
+    never_clips = False
+    if not search.flagged:
+        splitters[0].rule_out_clipping(_CLIPPING * work)
+        at_the_ends = program.inputs.run(np.stack([program.inputs.low, program.inputs.high]))
+        never_clips = not splitters[0].partition.may_clip.any() and not np.any(at_the_ends.flags)
+    report(1 - _CLIMBING)
 
-    def narrow(cover: Cover, until: float) -> bool:
-        """Split until that much work is spent, or twice the work gains nothing. True once the bounds are near."""
-        earlier_work, earlier = work / 16, cover.bound
-        paying = np.ones(len(earlier), bool)
-        while (far := cover.bound > found * (1 + _NEAR / effort)).any():
-            if cover.work > 2 * earlier_work:
-                paying = (cover.bound < earlier * (1 - _LEAST_GAIN / effort)) | (earlier_work == work / 16)
-                earlier_work, earlier = cover.work, cover.bound
-            looseness = far * paying * np.minimum(cover.bound / (found + 1e-300), 1e6)
-            if not looseness.any() or cover.work + cover.work_of_a_split > until:
-                return False
-            if not cover.split(cover.urgency(np.clip(looseness / looseness.max(), 0.75 * (looseness > 0), 1))):
-                return False
-            report(_EXPLORING + _SPLITTING * min(sum(each.work for each in covers) / work, 1.0))
-        return True
-
-    if not narrow(covers[0], work * _TRIAL):
-        chosen = covers[0]
-        if difference.certificate_work < work / 2:
-            covers.append(Cover(difference, program.inputs, certified=True))
-            narrow(covers[1], work * _TRIAL)
-            chosen = covers[int((covers[0].bound / covers[1].bound).mean() > 1)]
-        narrow(chosen, work - sum(cover.work for cover in covers if cover is not chosen))
-    return covers
+    last = splitters[-1].partition
+    worst = last.bounds.argsort(axis=0, kind="stable")[-_BOXES_CLIMBED:]
+    search.climb(_CLIMBING * work, last.boxes.middle[np.unique(worst)])
+    bounds = np.min([splitter.partition.bound for splitter in splitters], axis=0)
+    assume(bounds.all(), "every answer is flagged")  # A bound of 0 would be true, and would mislead.
+    return bounds, never_clips
 
 
-def _clear(cover: Cover, program: Program, work: float) -> bool:
-    """Whether nothing inside the ranges clips. Splits the boxes that still may."""
-    work += cover.work
-    while cover.may_clip.any() and cover.work < work and cover.split(cover.may_clip.astype(float)):
-        pass
-    _, status = program.inputs.run(np.stack([program.inputs.low, program.inputs.high]))
-    return not cover.may_clip.any() and not np.any(status)
+def _storable(bounds: Floats) -> tuple[float | None, ...]:
+    return tuple(float(bound) if bound < _LARGEST_FLOAT32 else None for bound in bounds)
 
 
 def _margin(network: Network, bounds: Floats) -> float | None:
     """Two scores can swap only if their errors together cover the gap. One score has a fixed threshold to cross."""
-    margin = math.nextafter(float(np.sort(bounds)[-2:].sum()), math.inf)
-    return margin if network.decision and margin < _LARGEST_FLOAT32 else None
+    if not network.decision:
+        return None
+    margin = math.nextafter(float(np.sort(bounds[network.decision.scores])[-2:].sum()), math.inf)
+    return margin if margin < _LARGEST_FLOAT32 else None

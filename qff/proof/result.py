@@ -12,3 +12,6 @@ class Proof:
     loose: tuple[bool, ...]  # The bound is missing, or too large to mean anything.
     never_clips: bool  # Proven that nothing inside the ranges raises CLIPPED.
     margin: float | None  # A classifier's lead on the board, above which the float network decides the same.
+    reason: str | None = None  # Why a bound is missing.
+    # With state: the same distance for one step, where both networks start from any state that the codes can hold.
+    step_bound: tuple[float | None, ...] | None = None

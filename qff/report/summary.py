@@ -67,6 +67,7 @@ def summarize(model: Model) -> dict[str, Any]:
             {
                 "name": name,
                 "proven_error": proof.bound[i] if proof else None,
+                "proven_step_error": proof.step_bound[i] if proof and proof.step_bound else None,
                 "proof_is_loose": proof.loose[i] if proof else None,
                 "largest_error_found": proof.found[i] if proof else None,
                 "budget": model.verdict.budget[i] if model.verdict else None,
@@ -85,6 +86,7 @@ def summarize(model: Model) -> dict[str, Any]:
             for layer in program.layers
         ],
         "decision": asdict(model.decision) if model.decision else None,
+        "not_proven_because": proof.reason if proof else "the proof was skipped",
         "proven_margin": proof.margin if proof else None,
         "proven_never_to_clip": bool(proof and proof.never_clips),
         "flash_bytes": len(model.data),

@@ -13,6 +13,8 @@ def _sampled(error: float | None) -> str:
 
 
 def _proven(output: dict[str, Any]) -> str:
+    if output["proven_step_error"] is not None:
+        return f"not proven; one step, from any state: {at_most(output['proven_step_error'])}"
     if output["proven_error"] is None:
         return "not proven"
     return at_most(output["proven_error"]) + (" (too loose to mean much)" if output["proof_is_loose"] else "")
@@ -125,6 +127,8 @@ def trust_notes(summary: dict[str, Any]) -> list[str]:
         if summary["proven_never_to_clip"]
         else "Not proven that nothing inside the ranges clips; an answer that does is flagged.",
     ]
+    if reason := summary["not_proven_because"]:
+        notes.append(f"No error is proven, because {reason}.")
     if decision := summary["decision"]:
         threshold, margin = decision["rule"] == "threshold", summary["proven_margin"]
         rule = f"the second above {decision['threshold']:g}" if threshold else f"the {decision['rule']} score wins"

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from qff.arrays import Floats
 from qff.program.units import in_physical_units
 from qff.proof import Proof
-from qff.proof.prover import explore, prove
-from qff.proof.search import Search
+from qff.proof.prover import Search, explore, prove
 from qff.quantizer import Headroom, Quantizer
 from qff.tuning.blame import layer_blame
 from qff.tuning.budget import Budget

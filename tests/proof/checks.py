@@ -14,10 +14,16 @@ def inside(program, rows):
     return np.rint(rows) if program.inputs.counts else rows.astype(np.float32).astype(float)
 
 
+def held(program, rows):
+    """The nearest inputs that the board can be given, and then the nearest state that its codes can hold."""
+    inputs, state = np.hsplit(rows, [len(program.inputs.low)])
+    return np.hstack([inside(program, inputs), program.state.scale.real(program.state.scale.nearest_codes(state))])
+
+
 def drift(network, program, rows):
-    """The signed error of each unflagged answer."""
-    outputs, status = program.run(rows)
-    error = physical(program.output_counts, outputs) - network.predict(physical(program.input_counts, rows))
+    """The signed error of each unflagged answer. Rows hold the inputs, then any state."""
+    outputs, status = program.answers(rows)
+    error = physical(program.output_counts, outputs) - network.answers(physical(program.input_counts, rows))
     return error[status == 0]
 
 

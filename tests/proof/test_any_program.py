@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 
 from qff.program import Scale
 from qff.program.stages import Curve
-from qff.proof import difference, prove
-from qff.proof.difference import Difference
-from qff.proof.forms import Span, Unprovable
+from qff.proof import prove
+from qff.proof.heuristics import sizes
+from qff.proof.heuristics.multipliers import Ascent
+from qff.proof.sound.difference import Difference
+from qff.proof.sound.span import Span
+from qff.proof.sound.unprovable import Unprovable
 from tests.proof import checks
 from tests.proof.networks import recipe, recipes, with_layers
 
@@ -65,14 +68,18 @@ FAULTS = {
 }
 
 
+def bounds_over(network, program, boxes, certified=False):
+    return Difference(network, program, sizes.sizes_for(network).quota).over(boxes, Ascent() if certified else None)
+
+
 def check_boxes(network, program, random, certified):
     """Small boxes have the tightest bounds, so they show up a fault best. Returns the largest share of one."""
     middles = checks.hard_rows(network, program)[random.integers(10_000, size=24) % 8000]
     reach = (program.inputs.high - program.inputs.low) * random.choice([0, 1e-4, 0.01, 0.2, 1], (24, 1))
     boxes = Span(checks.inside(program, middles - reach), checks.inside(program, middles + reach))
-    verdicts = Difference(network, program).over(boxes, certified)
+    proven = bounds_over(network, program, boxes, certified)
     largest = 0.0
-    for low, high, bound, may_clip in zip(*boxes, verdicts.bound, verdicts.may_clip, strict=True):
+    for low, high, bound, may_clip in zip(*boxes, proven.bound, proven.may_clip, strict=True):
         rows = checks.inside(program, low + (high - low) * random.uniform(-0.5, 1.5, (200, len(low))).clip(0, 1))
         error = np.abs(checks.drift(network, program, rows)).max(axis=0, initial=0)
         assert (error <= bound).all()
@@ -89,7 +96,7 @@ def test_each_box_holds_its_errors_whatever_is_wrong_with_a_layer(case, fault, i
     program = with_layers(case.program, *layers)
     try:
         with np.errstate(all="ignore"):
-            certified &= Difference(case.network, program).certificate_work < np.inf
+            certified &= sizes.sizes_for(case.network).certificate_work < np.inf
             target(check_boxes(case.network, program, random, certified))
     except Unprovable:
         assert fault != "none"
@@ -100,7 +107,7 @@ def test_each_box_holds_its_errors_whatever_is_wrong_with_a_layer(case, fault, i
 def test_forms_with_too_few_symbols_are_looser_and_still_sound(terms, monkeypatch):
     case = recipe((6, 20, 20, 3), "relu")
     full = prove(case.network, case.program, effort=0.01)
-    monkeypatch.setattr(difference, "_MOST_TERMS", terms)
+    monkeypatch.setattr(sizes, "_MOST_TERMS", terms)
     check_boxes(case.network, case.program, np.random.default_rng(0), certified=False)
     assert (np.array(prove(case.network, case.program, effort=0.01).bound) > full.bound).all()
 
@@ -116,8 +123,10 @@ def test_a_program_that_could_overflow_has_no_bound():
     risky = with_rescale(first, first_shift=np.zeros(4, np.int64), multiplier=np.full(4, 32767))
     proof = prove(case.network, with_layers(case.program, risky, last), effort=0.1)
     assert (proof.bound, proof.loose, proof.never_clips) == ((None,), (True,), False)
+    assert proof.reason == "some input could overflow the board's integers in layer 1"
 
 
 @pytest.mark.parametrize("other", [recipe((2, 5, 2), "relu"), recipe((2, 4, 2), "relu", "softmax")])
 def test_a_program_of_another_shape_has_no_bound(other):
-    assert prove(other.network, recipe((2, 4, 2), "relu").program, effort=0.1).bound == (None, None)
+    proof = prove(other.network, recipe((2, 4, 2), "relu").program, effort=0.1)
+    assert proof.bound == (None, None) and "shape" in proof.reason

@@ -13,8 +13,11 @@ from qff.program.stages import Curve, Dense, Finish, Inputs, Outputs, Rescale, S
 from qff.program.stages import softmax as softmax_stage
 from qff.program.stages.curve import NO_TAIL
 from qff.program.windows import Windows
-from qff.proof import curves, difference, outputs, prove, shapes, softmax, sources, steps
-from qff.proof.forms import Span
+from qff.proof import prove
+from qff.proof.sound import curves, outputs, rounding, shapes, softmax
+from qff.proof.sound.forms import Forms
+from qff.proof.sound.rules import linear
+from qff.proof.sound.span import Span
 from tests.proof import checks
 from tests.proof.networks import recipe, with_layers
 from tests.proof.test_drift import SHARE_OF_SPREAD
@@ -94,10 +97,10 @@ def at_the_ends(shape, z, slope):
 
 
 def without(name, value):
-    def line(rescale, shifted_before=0, original=sources.rescale_line):
+    def line(rescale, shifted_before=0, original=rounding.rescale_line):
         exact = replace(rescale, **{name: value}) if name else rescale
         gain, offset, _ = original(rescale, shifted_before)
-        return sources.Line(gain, offset, original(exact, shifted_before * bool(name)).noise)
+        return rounding.Line(gain, offset, original(exact, shifted_before * bool(name)).noise)
 
     return line
 
@@ -109,16 +112,16 @@ def same_limits(self, *parts, original=outputs.OutputError.__init__):
 
 RELU = Curve(30000, 0)
 SOURCES = {
-    "input rounding": (pair(counts=False), sources, "input_rounding", nothing),
-    "input narrowing": (pair(narrow=2, dense=dense(4)), sources, "input_rounding", nothing),
-    "weights": (pair(weight=1.01), steps, "weight_error", lambda layer, _: 0 * layer.operation.weights),
-    "bias": (pair(bias=0.3), steps, "bias_error", lambda layer, _: 0 * layer.operation.bias),
-    "low bytes": (pair(300 / 256, dense=dense(300, 16)), sources, "rescale_line", without(None, None)),
-    "first shift": (pair(dense=dense(first=3, multiplier=8)), sources, "rescale_line", without("first_shift", 0)),
-    "last shift": (pair(1 / 8, dense=dense(last=3)), sources, "rescale_line", without("last_shift", 0)),
+    "input rounding": (pair(counts=False), rounding, "input_rounding", nothing),
+    "input narrowing": (pair(narrow=2, dense=dense(4)), rounding, "input_rounding", nothing),
+    "weights": (pair(weight=1.01), linear, "weight_error", lambda exact, _: 0 * exact.weights),
+    "bias": (pair(bias=0.3), linear, "bias_error", lambda exact, _: 0 * exact.bias),
+    "low bytes": (pair(300 / 256, dense=dense(300, 16)), rounding, "rescale_line", without(None, None)),
+    "first shift": (pair(dense=dense(first=3, multiplier=8)), rounding, "rescale_line", without("first_shift", 0)),
+    "last shift": (pair(1 / 8, dense=dense(last=3)), rounding, "rescale_line", without("last_shift", 0)),
     "a doubtful slope": (
         pair(bias=-1000.5, activation="relu", dense=dense(bias=-1000), stage=RELU),
-        *(difference, "through_slopes", lambda error, slopes: error.times(slopes.middle)),
+        *(Forms, "times_any", lambda error, slopes: error.times(slopes.middle)),
     ),
     "rounding in a table": (
         pair(gain=1 / 2.048, stage=table(0, 1000), after=2.048),
@@ -163,7 +166,7 @@ def test_leaving_out_the_rounding_to_float32_is_caught(monkeypatch):
     proof = prove(network, program)
     assert checks.assert_within_bound(network, program, proof, rows) > 0.99
     assert proof.found[0] > 0.49
-    monkeypatch.setattr(sources, "float32_rounding", lambda _: np.zeros(1))
+    monkeypatch.setattr(rounding, "float32_rounding", lambda _: np.zeros(1))
     with pytest.raises(AssertionError, match="passes the proven"):
         checks.assert_within_bound(network, program, prove(network, program), rows)
 

@@ -9,9 +9,11 @@ import pytest
 from qff.network.activations import Activation
 from qff.program.stages import Softmax
 from qff.program.stages.softmax import PROBABILITY_BITS
-from qff.proof import forms, softmax
-from qff.proof.forms import Forms, Matrix, Span
-from qff.proof.shapes import shape_of
+from qff.proof.sound import softmax, span
+from qff.proof.sound.forms import Forms, Name
+from qff.proof.sound.maps import Matrix
+from qff.proof.sound.shapes import shape_of
+from qff.proof.sound.span import Span
 from tests.proof.networks import HIDDEN
 from uqff.layout import EXP_INDEX_BITS
 
@@ -29,14 +31,14 @@ ACTIVATIONS = [*map(Activation, HIDDEN), *(Activation(*odd) for odd in ODD), Act
 def test_a_shape_encloses_its_function_closely(activation):
     random, shape = np.random.default_rng(0), shape_of(activation)
     middle, half = random.normal(0, 3, 600), 10 ** random.uniform(-2, 1.7, 600)
-    span = Span(middle - half, middle + half)
-    z = np.linspace(*span, 1001)
+    ends = Span(middle - half, middle + half)
+    z = np.linspace(*ends, 1001)
     secants = np.diff(activation(z), axis=0) / np.diff(z, axis=0)
-    slopes = shape.slopes(span)
+    slopes = shape.slopes(ends)
     assert (secants >= slopes.low - 1e-9).all() and (secants <= slopes.high + 1e-9).all()
     assert np.median(2 * slopes.half - np.ptp(secants, axis=0)) < 0.002
-    for slope in (shape.chord(span), random.normal(0, 1, 600), np.zeros(600)):
-        gaps, strays = activation(z) - slope * z, shape.strays(span, slope)
+    for slope in (shape.chord(ends), random.normal(0, 1, 600), np.zeros(600)):
+        gaps, strays = activation(z) - slope * z, shape.strays(ends, slope)
         assert (gaps >= strays.low).all() and (gaps <= strays.high).all()
         assert (2 * strays.half - np.ptp(gaps, axis=0) < 0.02 * half).all()
 
@@ -50,20 +52,34 @@ def test_the_derivative_is_monotonic_on_each_piece(activation):
         assert (changes >= -1e-13).all() or (changes <= 1e-13).all()
 
 
+def independent(order, of_error=False):
+    """A value in -1..1, with a symbol of its own."""
+    ones = np.ones((1, 1))
+    return Forms.of(Span(-ones, ones)).named(Name(order, of_error), ones > 0, 1).mapped(Matrix(ones))
+
+
+@pytest.mark.parametrize("other", [Name(2, False), Name(2, True), Name(1, True)])
+def test_symbols_cancel_by_name_and_not_by_position(other):
+    a, b = independent(1), independent(*other)
+    for difference in (a.minus(b), b.minus(a), Forms.joined([a, b]).mapped(Matrix(np.array([[1.0], [-1.0]])))):
+        assert 2 <= difference.tightened().span.high < 2.001
+    assert a.plus(b).minus(a).minus(b).tightened().span.size < 1e-9
+
+
 def encloses_exact_arithmetic():
     random = np.random.default_rng(0)
     x, exact = random.normal(0, 1e6, (1, 30)), np.vectorize(Fraction)
     form, truth = Forms.of(Span(x, x)), exact(x)
-    for _ in range(3):
+    for order in range(3):
         weights, bias, gain = random.normal(0, 1, (30, 30)), random.normal(0, 1, 30), random.normal(0, 1, (1, 30))
-        form = form.mapped(Matrix(weights), bias, form.promoted(form.radius, 10)).tightened().times(gain)
+        form = form.named(Name(order, False), x != 0, 10).mapped(Matrix(weights), bias).tightened().times(gain)
         truth = (truth @ exact(weights) + exact(bias)) * exact(gain)
     return ((exact(form.span.low) <= truth) & (truth <= exact(form.span.high))).all()
 
 
 def test_forms_allow_for_their_own_rounding(monkeypatch):
     assert encloses_exact_arithmetic()
-    monkeypatch.setattr(forms, "ROUNDING", 0.0)
+    monkeypatch.setattr(span, "ROUNDING", 0.0)
     assert not encloses_exact_arithmetic()
 
 

@@ -8,16 +8,20 @@ import numpy as np
 import pytest
 
 import qff
+from qff.format.contents import Contents
+from qff.format.writer import encode
 from qff.network import Decision
 from qff.program.stages import Curve
-from qff.proof import prove
-from qff.proof.difference import Difference
-from qff.proof.forms import Span
+from qff.proof import Proof, prove
+from qff.proof.sound.span import Span
 from qff.quantizer import Quantizer
+from qff.report.summary import summarize
+from qff.report.wording import as_text
 from qff.tuning import Goal, tune
 from tests.examples import EXAMPLES
 from tests.proof import checks
 from tests.proof.networks import recipe
+from tests.proof.test_any_program import bounds_over
 from tests.proof.test_can_fail import dense, pair
 
 
@@ -31,6 +35,7 @@ def test_the_examples_are_proven_within_twice_their_error(name, bits):
     proof = qff.quantize(EXAMPLES / name / "model.json", bits=bits).proof
     assert 1 <= ratio(proof) <= 2
     assert proof.never_clips and not any(proof.loose)
+    assert proof.reason is proof.step_bound is None
 
 
 @pytest.mark.parametrize(("widths", "hidden", "most"), [((5, 32, 32, 1), "relu", 2), ((18, 64, 64, 4), "tanh", 10)])
@@ -42,7 +47,7 @@ def test_tightness(widths, hidden, most):
 def test_a_certificate_is_tighter_than_forms_alone():
     case = recipe((18, 40, 40, 2), "relu")
     box = Span(case.program.inputs.low[None], case.program.inputs.high[None])
-    plain, certified = (Difference(case.network, case.program).over(box, flag).bound for flag in (False, True))
+    plain, certified = (bounds_over(case.network, case.program, box, flag).bound for flag in (False, True))
     assert (certified < 0.7 * plain).all()
 
 
@@ -77,12 +82,13 @@ def test_one_clipped_code_is_enough_to_withhold_the_claim(top, never_clips):
     proof = prove(network, program)
     assert proof.never_clips is never_clips
     assert proof.bound[0] < 1e-3  # The clipped answer is flagged, so it does not count.
-    assert Difference(network, program).over(Span(np.zeros((1, 1)), np.full((1, 1), 2000.0))).may_clip != never_clips
+    assert bounds_over(network, program, Span(np.zeros((1, 1)), np.full((1, 1), 2000.0))).may_clip != never_clips
 
 
 def test_a_model_that_flags_every_answer_has_no_bound():
     proof = prove(*pair(bias=500, activation="relu", dense=dense(bias=500), stage=Curve(100, 0)))
     assert (proof.bound, proof.loose, proof.never_clips) == ((None,), (True,), False)
+    assert proof.reason == "every answer is flagged"
 
 
 @pytest.mark.parametrize(
@@ -124,6 +130,21 @@ def test_a_limit_out_of_reach_says_how_near_it_came(fitted):
         with pytest.raises(qff.QffError, match=words) as refusal:
             tune(quantizer, Goal(bits, max_proven_error=nearest / 2, proof_effort=0.2))
         assert nearest <= float(str(refusal.value).split("bound is ")[1].split(",")[0]) <= nearest * 1.01
+
+
+@pytest.mark.parametrize(
+    ("proof", "words"),
+    [
+        (None, "No error is proven, because the proof was skipped."),
+        (Proof((None,), (0.5,), (True,), False, None, "it is so"), "No error is proven, because it is so."),
+        (Proof((None,), (0.5,), (True,), False, None, "state", (0.75,)), "not proven; one step, from any state: 0.75"),
+        (Proof((None,), (0.5,), (True,), False, None, "state", (None,)), " not proven\n"),
+    ],
+)
+def test_a_file_keeps_and_shows_why_nothing_is_proven(proof, words):
+    model = qff.Model(encode(Contents(pair()[1], ("x",), ("y",), proof=proof)))
+    assert model.proof == proof
+    assert words in as_text(summarize(model))
 
 
 def test_reading_a_proof_does_not_import_the_prover():

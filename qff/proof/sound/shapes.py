@@ -9,9 +9,11 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.network.activations import Activation
-from qff.proof.forms import Span, Unprovable, slack
+from qff.proof.sound.span import TINY, ZERO, Span, slack
+from qff.proof.sound.unprovable import Unprovable
 
 _FLAT_BEYOND = 30.0
+_TANGENTS = 2049  # To choose from, on each piece.
 
 
 class Shape:
@@ -30,7 +32,7 @@ class Shape:
             joints = activation.smooth.joints
             self._offset = 0.0 if self.straight else 1.0
         else:
-            raise Unprovable
+            raise Unprovable(f"a table cannot stand for {activation.name}")
         self.pieces = [_Piece(self.derivative, *ends) for ends in pairwise((-math.inf, *joints, math.inf))]
         self._steepest = max(1.0, *(np.abs(piece.slopes).max() for piece in self.pieces))
 
@@ -45,7 +47,7 @@ class Shape:
 
     def chord(self, z: Span) -> Floats:
         """The slope of a good line through the function over ``z``."""
-        return (self.function(z.high) - self.function(z.low)) / np.maximum(z.high - z.low, 1e-300)
+        return (self.function(z.high) - self.function(z.low)) / np.maximum(z.high - z.low, TINY)
 
     def strays(self, z: Span, slope: Floats) -> Span:
         """Bounds on ``f(z) - slope * z``. A curved piece lies between its chord and any one of its tangents."""
@@ -60,7 +62,7 @@ class Shape:
         return Span(np.min(gaps, axis=0), np.max(gaps, axis=0)).padded(slack(size))
 
     def image(self, z: Span) -> Span:
-        return self.strays(z, np.zeros(1))
+        return self.strays(z, ZERO)
 
     def rounding_size(self, size: Floats) -> Floats:
         """What the rounding of ``f(z)`` is in proportion to, where that of ``z`` is in proportion to ``size``."""
@@ -71,9 +73,9 @@ class _Piece:
     def __init__(self, derivative: Callable[[Floats], Floats], start: float, end: float) -> None:
         self.start, self.end = start, end
         # A kink has two slopes. Staying just inside the piece picks its own.
-        self._inner = math.nextafter(start, end) + 1e-300, math.nextafter(end, start) - 1e-300
+        self._inner = math.nextafter(start, end) + TINY, math.nextafter(end, start) - TINY
         first, last = np.clip([start, end], -_FLAT_BEYOND, _FLAT_BEYOND)
-        places = self.inside(np.linspace(first, last, 2049))
+        places = self.inside(np.linspace(first, last, _TANGENTS))
         slopes = derivative(places)
         order = np.argsort(slopes, kind="stable")
         self.slopes, self.places = slopes[order], places[order]

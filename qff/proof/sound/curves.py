@@ -1,37 +1,55 @@
 """How far a ``Curve`` is from its float activation, and which of its values raise no flag."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from qff.arrays import Floats, Ints
+from qff.arrays import Flags, Floats, Ints
 from qff.program import Scale
 from qff.program.stages import Curve
 from qff.program.stages.curve import NO_TAIL
 from qff.program.stages.stage import SMALL_INT
-from qff.proof.forms import Span, Unprovable, slack
-from qff.proof.shapes import Shape
-from qff.proof.sources import shift_rounding
+from qff.proof.sound.forms import Paired
+from qff.proof.sound.pairing import PairedLayer
+from qff.proof.sound.rounding import shift_rounding
+from qff.proof.sound.shapes import shape_of
+from qff.proof.sound.span import Span, slack
+from qff.proof.sound.unprovable import assume
 from uqff.layout import TABLE_FRACTION_BITS
 
 _LENGTHS = 4 ** np.arange(16)
 _CELLS_AT_ONCE = 1 << 17
 
 
+class Activated(NamedTuple):
+    result: Paired  # For the rows that raise no flag.
+    slopes: Span  # The error was multiplied by one of these.
+    may_clip: Flags
+    must_clip: Flags
+
+    @classmethod
+    def unchanged(cls, result: Paired) -> "Activated":
+        ones, never = np.ones_like(result.value.centre), np.zeros(len(result.value.centre), bool)
+        return cls(result, Span(ones, ones), never, never)
+
+
 class CurveError:
     """Bounds ``after.real(level(v)) - f(before.real(v))`` on each straight segment of the curve."""
 
-    def __init__(self, curve: Curve, shape: Shape, before: Scale, after: Scale) -> None:
+    def __init__(self, curve: Curve, layer: PairedLayer, positions: int) -> None:
+        before, after = (Scale(*np.tile([each.step, each.zero], positions)) for each in layer.meanings[:2])
         table = np.zeros(1, np.int64) if curve.table is None else curve.table
-        if table.min() < 0 or table.max() > curve.top or not 0 <= curve.tail_shift <= NO_TAIL:
-            raise Unprovable
-        self._curve, self.shape, self._before = curve, shape, before
+        in_limits = table.min() >= 0 and table.max() <= curve.top and 0 <= curve.tail_shift <= NO_TAIL
+        assume(in_limits, "an activation's table leaves its limits")
+        self._curve, self.shape, self._before = curve, shape_of(layer.exact.activation), before
         self._end = max(((len(table) - 1) << TABLE_FRACTION_BITS) - 1, 0)  # Where the tail starts.
         self._tail_shift = 0 if curve.table is None else curve.tail_shift
         at_top = self._end + ((curve.top - int(curve.levels(np.array(self._end)))) << self._tail_shift)
-        self.unflagged = (
+        self._unflagged = (
             0 if curve.flag_below else -np.inf,
             at_top + (1 << self._tail_shift) - 1 if curve.flag_above else np.inf,
         )
-        self.levels = Span(np.array(table.min(), float), np.array(curve.top, float)).scaled(after.step, after.zero)
+        self._levels = Span(np.array(table.min(), float), np.array(curve.top, float)).scaled(after.step, after.zero)
 
         # Outer segments grow from short ones, so that a slight overshoot of a limit costs only a slight error.
         joints = np.arange(len(table) - 1) << TABLE_FRACTION_BITS
@@ -45,15 +63,26 @@ class CurveError:
         low, high = np.concatenate([self._segments(table, chunk) for chunk in chunks], axis=1)
         self._least, self._most = _runs(np.minimum, low), _runs(np.maximum, high)
 
-    def integers(self, values: Span) -> Span:
+    def activated(self, before: Paired) -> Activated:
+        reached = self._integers(before.board)
+        allowed = Span(np.maximum(reached.low, self._unflagged[0]), np.minimum(reached.high, self._unflagged[1]))
+        may_clip = np.logical_or.reduce((reached.low < allowed.low) | (reached.high > allowed.high), axis=1)
+        must_clip = np.logical_or.reduce(allowed.low > allowed.high, axis=1)
+
+        # From here on, only the rows that raise no flag count.
+        (value, error), shape, board = before, self.shape, allowed.scaled(self._before.step, self._before.zero)
+        exact = value.span.within(board.minus(error.span))
+        slopes, chord = shape.slopes(exact.hull(board)), shape.chord(exact)
+        value = value.times(chord).shifted(shape.strays(exact, chord)).within(shape.image(exact))
+        error = error.times_any(slopes).shifted(self.over(allowed)).within(self._levels.minus(value.span))
+        return Activated(Paired(value, error), slopes, may_clip, must_clip)
+
+    def _integers(self, values: Span) -> Span:
         """The whole values that real ones can stand for. Low passes high where there are none."""
         step, zero = self._before.step, self._before.zero
         ends = Span.between((values.low - zero) / step, (values.high - zero) / step)
         ends = ends.padded(slack((values.size + np.abs(zero)) / np.abs(step)))
         return Span(np.maximum(np.ceil(ends.low), -SMALL_INT), np.minimum(np.floor(ends.high), SMALL_INT))
-
-    def real(self, integers: Span) -> Span:
-        return integers.scaled(self._before.step, self._before.zero)
 
     def over(self, integers: Span) -> Span:
         """Bounds on the error for these whole values."""

@@ -9,10 +9,14 @@ import numpy as np
 from qff.arrays import Floats
 from qff.network.activations import Activation
 from qff.program.stages.softmax import EXP_TABLE, PROBABILITY_BITS
-from qff.proof.forms import Forms, Matrix, Span, slack
+from qff.proof.sound.forms import Forms
+from qff.proof.sound.maps import Matrix
+from qff.proof.sound.span import Span, slack
 
 MOST_PAIRED_CLASSES = 32  # Beyond this, a form for each pair of classes costs too much.
 _EXP_LIMIT = 300.0
+_EXP_ROUNDING = 1 + 1e-9
+_SECOND_ORDER = 1.001  # Allows for the products of small errors.
 _sigmoid = Activation("sigmoid")
 
 
@@ -21,13 +25,15 @@ def table_error() -> float:
     exact = EXP_TABLE[0] * 2.0 ** -np.linspace(0, 1, len(EXP_TABLE))
     entries = np.log(EXP_TABLE / exact)
     chord = (math.log(2) / (len(EXP_TABLE) - 1)) ** 2 / 8  # Hoeffding's lemma: the logarithm of chord over curve.
-    return float(np.ptp(entries) + chord + 1 / EXP_TABLE[-1]) * 1.001  # Interpolation rounds up, by less than 1.
+    return (
+        float(np.ptp(entries) + chord + 1 / EXP_TABLE[-1]) * _SECOND_ORDER
+    )  # Interpolation rounds up, by less than 1.
 
 
 def division_error(classes: int) -> float:
     """The most that rounding the powers, their sum, its reciprocal and the product can move a probability."""
     one = int(EXP_TABLE[0]) / 2  # The largest power. The sum, cut short, and its reciprocal are no smaller.
-    return (max(classes - 1, 1) / 2 / one + 1 / one + 2.0**-PROBABILITY_BITS) * 1.001
+    return (max(classes - 1, 1) / 2 / one + 1 / one + 2.0**-PROBABILITY_BITS) * _SECOND_ORDER
 
 
 @cache
@@ -67,7 +73,7 @@ def probability_error(value_leads: Floats, error_leads: Floats) -> Floats:
 
     # Odds of the other class against this one, at their least. Cutting a large exponent only weakens that.
     least = np.exp(np.minimum(-lead, _EXP_LIMIT))
-    shares = others / np.maximum((least @ others).swapaxes(1, 2), 1) * (1 + 1e-9)
+    shares = others / np.maximum((least @ others).swapaxes(1, 2), 1) * _EXP_ROUNDING
     move = np.maximum(_largest_mean(moves, shares), _largest_mean(moves.swapaxes(1, 2), shares))
     move = np.maximum(move, 0) + slack(classes * np.abs(moves).max(axis=(1, 2)))[:, None]
 

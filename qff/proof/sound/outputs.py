@@ -3,34 +3,46 @@
 import numpy as np
 
 from qff.arrays import Floats
-from qff.network import Network
+from qff.network import OutputMap
 from qff.network.activations import Ramp
 from qff.program import Program, Scale
-from qff.proof.chain import dense_stage, last_outputs
-from qff.proof.forms import Span, slack
-from qff.proof.sources import Line, RealLayer, rescale_line, units
+from qff.program.stages import Outputs
+from qff.program.units import Counts
+from qff.proof.sound.pairing import PairedLayer
+from qff.proof.sound.rounding import Line, rescale_line
+from qff.proof.sound.span import ZERO, Span, slack
+from qff.proof.sound.unprovable import assume
 
 
-def output_scale(program: Program) -> Scale:
-    """The physical value of the integer that each output holds."""
-    outputs = len(dense_stage(program.layers[-1]).weights)
-    unit, exponent = units(program.output_counts, outputs), last_outputs(program).exponent
-    return Scale(unit.gain * (1.0 if exponent is None else 2.0**exponent), unit.offset)
+def output_steps(program: Program) -> Floats:
+    """The physical size of one step of each output."""
+    ends = [(layer.outputs, layer.operation.neurons) for layer in program.layers if layer.outputs]
+    steps = np.concatenate([np.broadcast_to(_step(stage), neurons) for stage, neurons in ends])
+    return np.abs(steps * (program.output_counts.gain if program.output_counts else 1))
+
+
+def _step(stage: Outputs) -> Floats:
+    return np.ones(1) if stage.exponent is None else np.ldexp(1.0, stage.exponent)
 
 
 class OutputError:
-    def __init__(self, network: Network, program: Program, last: RealLayer) -> None:
-        # A last layer with no activation stage leaves its ramp to this step.
-        undone = network.layers[-1].activation.ramp if program.layers[-1].activation is None else None
-        ramp, output_map, values = undone or Ramp(-np.inf, np.inf), network.output_map, last.codes
+    """For the layer that gives the ``own`` outputs."""
+
+    def __init__(self, layer: PairedLayer, output_map: OutputMap, counts: Counts | None, own: slice) -> None:
+        # A layer with no activation stage leaves its ramp to this step.
+        ramp = Ramp(-np.inf, np.inf) if layer.integer.activation else layer.exact.activation.ramp
+        assume(ramp, f"the program leaves out the last {layer.exact.activation.name}")
+        assert ramp and layer.integer.outputs
+        values = layer.meanings.handed_on
         scale, offset, zeros = output_map.scale, output_map.offset, np.zeros(len(output_map.scale))
         ends = [scale * np.where(scale == 0, 0, limit) + offset for limit in (ramp.low, ramp.high)]
         self._limits = Span.between(*ends).within(Span(output_map.low, output_map.high))
         self._gain, self._offset = scale * ramp.gain, scale * ramp.offset + offset
 
-        physical, line = output_scale(program), Line(zeros + 1, zeros, Span(zeros, zeros))
+        gain, zero = (counts.gain[own], counts.offset[own]) if counts else (zeros + 1, zeros)
+        physical, line = Scale(gain * _step(layer.integer.outputs), zero), Line(zeros + 1, zeros, Span(zeros, zeros))
         self._board_limits = Span(zeros - np.inf, zeros + np.inf)
-        if finish := program.layers[-1].finish:
+        if finish := layer.integer.finish:
             line = rescale_line(finish.rescale)
             # np.clip lets the high limit win, should the two cross.
             self._board_limits = Span.between(
@@ -41,13 +53,12 @@ class OutputError:
             physical.step, physical.step * line.offset + physical.zero - self._board_gain * values.zero - self._offset
         )
         self._size = (
-            np.abs(physical.step * line.offset) + np.abs(physical.zero) + np.abs(self._board_gain) * last.zero_size
+            np.abs(physical.step * line.offset) + np.abs(physical.zero) + np.abs(self._board_gain) * values.zero_size
         )
         self._size += np.abs(scale * ramp.offset) + np.abs(offset)
 
     def bound(self, value: Span, error: Span) -> Floats:
-        zero = np.zeros(1)
-        drift = error.scaled(self._board_gain, zero).plus(value.scaled(self._board_gain - self._gain, zero))
+        drift = error.scaled(self._board_gain, ZERO).plus(value.scaled(self._board_gain - self._gain, ZERO))
         size = self._size + (np.abs(self._gain) + np.abs(self._board_gain)) * (value.size + error.size)
         drift = drift.plus(self._constant).padded(slack(size))
         unclipped = value.scaled(self._gain, self._offset).padded(slack(size))

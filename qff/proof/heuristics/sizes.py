@@ -1,0 +1,53 @@
+"""How much of a network's proof fits in memory at once."""
+
+import math
+from typing import NamedTuple
+
+from qff.network import Layer, Network
+from qff.proof.heuristics.work import certificate_work
+from qff.proof.sound.softmax import MOST_PAIRED_CLASSES
+from qff.proof.sound.span import LONGEST_SUM
+
+_MOST_TERMS = 1 << 22  # In one array for one box.
+_ARRAYS_KEPT = 4
+_MOST_PRODUCTS = 1 << 35  # For one box.
+_CACHED_TERMS, _MOST_BOXES = 1 << 19, 1024  # In one batch.
+_TERMS_OF_A_PAIR_OF_CLASSES = 4
+
+
+class Sizes(NamedTuple):
+    quota: int  # Of new symbols for each result. What has no symbol is carried as an interval.
+    splittable: bool
+    batch: int  # Of boxes.
+    certificate_work: float  # For one box, or infinite.
+
+
+def sizes_for(network: Network) -> Sizes:
+    ends = [network.layers[index] for index in network.output_layers]
+    hidden = [turn.elements for turn in network.schedule if turn.layer not in network.output_layers]
+    widths = [network.inputs + network.states, *(elements.stop - elements.start for elements in hidden)]
+    targets = sum(map(_targets, ends))
+    widest = max(*widths[1:], network.outputs, targets)
+    symbols = min(
+        LONGEST_SUM // 4,
+        _MOST_TERMS // max(widest, sum(widths) // _ARRAYS_KEPT),
+        _MOST_PRODUCTS // network.multiply_adds,
+    )
+    quota = symbols if sum(widths) <= symbols else symbols // len(widths)
+    splittable = widths[0] <= quota
+
+    softmaxes = [layer for layer in ends if layer.activation.name == "softmax"]
+    pairs = _TERMS_OF_A_PAIR_OF_CLASSES * sum(layer.width**2 for layer in softmaxes)
+    batch = min(max(1, _CACHED_TERMS // (sum(widths) * widest + pairs)), _MOST_BOXES)
+    certifiable = splittable and hidden and all(map(_is_paired, softmaxes))
+    each_target = certificate_work(2 * sum(widths), 2 * sum(widths[:-1]), sum(widths[1:]))
+    return Sizes(quota, splittable, batch, targets * each_target if certifiable else math.inf)
+
+
+def _is_paired(layer: Layer) -> bool:
+    return layer.activation.name == "softmax" and 1 < layer.width <= MOST_PAIRED_CLASSES
+
+
+def _targets(layer: Layer) -> int:
+    """How many forms an output layer ends in."""
+    return math.comb(layer.width, 2) if _is_paired(layer) else layer.width
