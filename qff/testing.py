@@ -92,7 +92,8 @@ def _search(network: Network, model: Model, given: Rows | None, effort: float) -
 
 def _run(network: Network, model: Model, given: Rows | None) -> _Findings:
     program, counts = model.program, model.program.input_counts
-    runs = given.in_sequences()[0] if given else made_up_runs(*model.input_ranges.T, np.random.default_rng(0))
+    low, high = model.input_ranges.T
+    runs = given.in_sequences()[0] if given else made_up_runs(low, high, np.random.default_rng(0))
     runs = counts.nearest(runs) if counts else runs
     physical, (outputs, status) = in_physical_units(runs, counts), program.run(runs).in_lines()
     errors = np.abs(
