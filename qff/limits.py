@@ -4,11 +4,15 @@ from pathlib import Path
 
 from qff.errors import QffError
 
-MAX_WIDTH = 4096
+MAX_WIDTH = 4096  # Neurons at one position, and the values that one neuron reads.
+MAX_INPUTS = 2**15  # And as many values of state.
+MAX_VIEW_CELLS = 2**22  # In the views of all layers together.
 MAX_CLASSES = 1024
 MAX_DEPTH = 64
 MAX_WEIGHTS = 2**24
 MAX_OPERATORS = 4096
+MAX_RECORDED_OPERATORS = 2**15
+MAX_RECORDED_VALUES = 2**24
 MAX_NAME_BYTES = 255
 MAX_MODEL_BYTES = 2**28
 MAX_JSON_BYTES = 2**26

@@ -54,10 +54,8 @@ def test_repeating_output_lists_layers():
 
 def test_repeating_output_never_keeps_just_one_of_a_graph():
     save_onnx(["steer", "speed"])
-    message = fails(
-        "quantize", "model.onnx", "-o", "m.qff", "--range", "-1:1", "--output", "steer", "--output", "speed"
-    )
-    assert "steer,speed" in message
+    succeeds("quantize", "model.onnx", "-o", "m.qff", "--range", "-1:1", "--output", "steer", "--output", "speed")
+    assert qff.load("m.qff").predict([0.5, -0.25]) == pytest.approx([0.5, -0.25, 1, -0.5], abs=0.01)
 
 
 def test_external_weights_are_not_overwritten(tmp_path):

@@ -37,6 +37,16 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
+def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in (part for each in texts for part in each.split(",")):
+        name, output = (part.strip() for part in text.split("="))
+        if name in pairs:
+            raise QffError(f"--state is given twice for {name!r}")
+        pairs[name] = output
+    return pairs
+
+
 def by_name(flag: str, key: str, metavar: str, sizes: tuple[int, ...], help: str) -> Callable[[Command], Command]:
     """A repeatable ``[NAME=]A:B``, as a mapping in which None is the key of the one without a name."""
 
@@ -55,9 +65,10 @@ def by_name(flag: str, key: str, metavar: str, sizes: tuple[int, ...], help: str
 
 
 def import_options(command: Command) -> Command:
-    """One option for each field of ``ImportOptions``."""
+    """One option for each field of ``ImportOptions`` that applies to a file."""
     options: list[Callable[[Command], Command]] = [
         _parsed("--output", parse=",".join, multiple=True, metavar="NAME", help="Which output or layers to keep."),
+        _parsed("--state", parse=_pairs, multiple=True, metavar="INPUT=OUTPUT", help="Carry an output as state."),
         click.option("--activations", metavar="A,B,...", help="For bare weights: each layer's, the last one too."),
         click.option("--layout", type=click.Choice(["out-in", "in-out"]), help="For bare weights: W @ a, or x @ W."),
         _parsed("--input-mean", parse=_numbers, metavar="X,...", help="Subtract from the inputs first."),

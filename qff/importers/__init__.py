@@ -11,10 +11,10 @@ import numpy as np
 
 from qff import limits
 from qff.errors import QffError
-from qff.importers.assemble import assemble
-from qff.importers.graph import Head
+from qff.importers.build import build_network
 from qff.importers.input_order import RowSource
 from qff.importers.options import ImportOptions
+from qff.importers.record.graph import ModelOutput
 from qff.importers.refusals import first_line, pickle_refusal, refuse_lfs_pointer
 from qff.network import Network
 
@@ -49,9 +49,13 @@ def load_network(
             raise QffError(f"--layout takes out-in or in-out, not {options.layout!r}")
         if not isinstance(options.output, str | None):
             options = replace(options, output=",".join(options.output))
+        if options.input_shape is not None and _package(model) != "torch":
+            raise QffError("input_shape is for a live PyTorch module; this model states its own")
         with np.errstate(all="ignore"):  # NaN and infinity are refused by name once the layers are folded.
-            heads = _from_file(path, options) if path else _from_live(model, options, rows)
-            return assemble(heads, options, rows, calibrating)
+            offered = _from_file(path, options) if path else _from_live(model, options, rows)
+            if options.state and not all(output.graph for output in offered):
+                raise QffError("--state pairs an input of a graph with an output, and this model is no such graph")
+            return build_network(offered, options, rows, calibrating)
     except QffError as error:
         raise QffError(f"{prefix}{error}") from error.__cause__
     except PermissionError as error:
@@ -68,10 +72,10 @@ def source_files(path: str | os.PathLike[str]) -> list[Path]:
     path = Path(path)
     if _BY_SUFFIX.get(path.suffix.lower()) != "onnx_model":
         return [path]
-    return [path, *importlib.import_module(f"{__name__}.onnx_model").external_files(path)]
+    return [path, *importlib.import_module(f"{__name__}.readers.onnx_model").external_files(path)]
 
 
-def _from_file(path: Path, options: ImportOptions) -> list[Head]:
+def _from_file(path: Path, options: ImportOptions) -> list[ModelOutput]:
     limits.check_file(path, limits.MAX_MODEL_BYTES)
     refuse_lfs_pointer(path, "this")
     suffix = path.suffix.lower()
@@ -82,16 +86,21 @@ def _from_file(path: Path, options: ImportOptions) -> list[Head]:
     name = _BY_SUFFIX[suffix]
     if name not in ("json_model", "weight_files", "keras_model"):
         options.require_whole_model()
-    return importlib.import_module(f"{__name__}.{name}").read(path, options)
+    return importlib.import_module(f"{__name__}.readers.{name}").read(path, options)
 
 
-def _from_live(model: Any, options: ImportOptions, rows: RowSource | None) -> list[Head]:
+def _from_live(model: Any, options: ImportOptions, rows: RowSource | None) -> list[ModelOutput]:
     if isinstance(model, Mapping):
-        return importlib.import_module(f"{__name__}.weight_files").from_state_dict(model, options)
+        return importlib.import_module(f"{__name__}.readers.weight_files").from_state_dict(model, options)
+    package = _package(model)
+    if package is None:
+        raise QffError(f"a model is a path, or a scikit-learn, PyTorch or Keras model, not a {type(model).__name__}")
+    options.require_whole_model()
+    from_live = importlib.import_module(f"{__name__}.readers.{_BY_PACKAGE[package]}").from_live
+    return from_live(model, options, rows) if package == "torch" else from_live(model, options)
+
+
+def _package(model: Any) -> str | None:
+    """Keras comes first: on its torch back end, a model is a torch module too."""
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    for package, name in _BY_PACKAGE.items():  # Keras first: on its torch back end, a model is a torch module too.
-        if package in packages:
-            options.require_whole_model()
-            from_live = importlib.import_module(f"{__name__}.{name}").from_live
-            return from_live(model, options, rows) if package == "torch" else from_live(model, options)
-    raise QffError(f"a model is a path, or a scikit-learn, PyTorch or Keras model, not a {type(model).__name__}")
+    return next((package for package in _BY_PACKAGE if package in packages), None)

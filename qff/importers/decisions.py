@@ -2,24 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from qff.arrays import Floats
-from qff.importers.formulas import folded
-from qff.importers.graph import Scores
-from qff.importers.signal import Bounds, Signal, common_factor
+from qff.arrays import Floats, Ints
+from qff.importers.record.formulas import recorded
+from qff.importers.record.linear import common_factor, shared_coefficients, shared_weights
+from qff.importers.record.nodes import Activated, Bounds
+from qff.importers.record.scores import Scores
+from qff.importers.record.tensor import Tensor
 from qff.network.activations import Activation
 
 _RISING = ("linear", "tanh", "sigmoid", "softplus")
 _RISING_WITH_A_POSITIVE_PARAMETER = ("leaky_relu", "elu")
 _FAR = 1e30
+_SOFTMAX, _SIGMOID = Activation("softmax"), Activation("sigmoid")
 _Curve = Callable[[Floats], Floats]
 
 
-def carried(rule: Scores, scores: Signal) -> Scores | None:
+def carried(rule: Scores, scores: Tensor) -> Scores | None:
     """The rule that picks the same class from ``scores``, if there is one. Both come from one run of the model."""
-    judged = folded(rule.values)
+    judged = recorded(rule.values)
     if judged.width != scores.width:
         return None
     if rule.rule != "threshold":
@@ -33,38 +37,37 @@ def carried(rule: Scores, scores: Signal) -> Scores | None:
     return None if threshold is None else Scores(scores, "threshold", rule.classes, threshold, rule.is_label)
 
 
-def is_judged_by(rule: Scores, scores: Signal) -> bool:
+def is_judged_by(rule: Scores, scores: Tensor) -> bool:
     """Whether a rule reads the same neurons as ``scores``, unlike an actor's rule and its critic."""
-    judged, scores = _neurons(folded(rule.values)), _neurons(scores)
-    if judged.stage is not scores.stage:
-        return False
-    return bool(
-        np.linalg.matrix_rank(np.vstack([judged.weights(), scores.weights()]))
-        == np.linalg.matrix_rank(scores.weights())
-    )
+    judged, offered = shared_weights(_neurons(recorded(rule.values)), _neurons(scores))
+    return bool(np.linalg.matrix_rank(np.vstack([judged, offered])) == np.linalg.matrix_rank(offered))
 
 
-def second_class(scores: Signal) -> Signal | None:
+def second_class(scores: Tensor) -> Tensor | None:
     """The second column, if ``scores`` are the probabilities of two classes."""
-    stage = scores.stage
-    if scores.width != 2 or scores.matrix is not None or stage is None:
+    node, index = _activated(scores)
+    if scores.width != 2 or node is None:
         return None
-    columns = list(zip(scores.index.tolist(), scores.scale.tolist(), scores.offset.tolist(), strict=True))
+    columns = sorted(zip(index.tolist(), scores.values.scale.tolist(), scores.values.offset.tolist(), strict=True))
     neuron = columns[0][0]
-    is_softmax = stage.activation == Activation("softmax") and scores.sources == 2
-    if (is_softmax and sorted(columns) == [(0, 1, 0), (1, 1, 0)]) or (
-        stage.activation == Activation("sigmoid") and sorted(columns) == [(neuron, -1, 1), (neuron, 1, 0)]
+    if (node.is_softmax and node.size == 2 and columns == [(0, 1, 0), (1, 1, 0)]) or (
+        node.activation == _SIGMOID and columns == [(neuron, -1, 1), (neuron, 1, 0)]
     ):
         return scores.picked(np.array([1]))
     return None
 
 
-def _neurons(signal: Signal) -> Signal:
+def _activated(tensor: Tensor) -> tuple[Activated | None, Ints]:
+    """The activation that a tensor only picks from and rescales, if there is one, and what it picks."""
+    node, index = tensor.origin()
+    return node if isinstance(node, Activated) else None, index
+
+
+def _neurons(tensor: Tensor) -> Tensor:
     """The last weighted sums that a tensor is made from."""
-    while signal.matrix is None and signal.stage:
-        before = signal.stage.before
-        signal = before if signal.stage.activation == Activation("softmax") else before.picked(signal.index)
-    return signal
+    while node := _activated(tensor)[0]:
+        tensor = tensor.as_row(node.reads if node.is_softmax else node.read_by(tensor.origin()[1]))
+    return tensor
 
 
 def _rises(activation: Activation | Bounds) -> bool:
@@ -76,71 +79,63 @@ def _rises(activation: Activation | Bounds) -> bool:
     )
 
 
-def _relative_order(first: Signal, second: Signal) -> float | None:
+def _relative_order(first: Tensor, second: Tensor) -> float | None:
     """1 if the two always rank their values alike, and -1 if in reverse."""
     for one, one_sign in _in_the_same_order(first):
         for other, other_sign in _in_the_same_order(second):
-            if one.stage is other.stage and (factor := common_factor(_leads(one), _leads(other))):
+            # The weights and the bias of each value's lead over the first.
+            leads = (coefficients - coefficients[0] for coefficients in shared_coefficients(one, other))
+            if factor := common_factor(*leads):
                 return one_sign * other_sign * np.sign(factor)
     return None
 
 
-def _leads(signal: Signal) -> Floats:
-    """The weights and the bias of each value's lead over the first."""
-    coefficients = signal.coefficients()
-    return coefficients - coefficients[0]
-
-
-def _in_the_same_order(signal: Signal) -> list[tuple[Signal, float]]:
+def _in_the_same_order(tensor: Tensor) -> list[tuple[Tensor, float]]:
     """A tensor, and those before it whose values rank as its own do. The sign is -1 for the reverse."""
-    found = [(signal, 1.0)]
-    while signal.matrix is None and (stage := signal.stage):
-        alike = signal.scale[0] != 0 and np.ptp(signal.scale) == 0 and np.ptp(signal.offset) == 0
-        if not (alike and (_rises(stage.activation) or stage.activation == Activation("softmax") or _is_idle(signal))):
+    found = [(tensor, 1.0)]
+    while node := _activated(tensor)[0]:
+        scale, offset = tensor.values.scale, tensor.values.offset
+        alike = scale[0] != 0 and np.ptp(scale) == 0 and np.ptp(offset) == 0
+        if not (alike and (_rises(node.activation) or node.is_softmax or _is_idle(node, tensor))):
             break
-        sign, signal = found[-1][1] * np.sign(signal.scale[0]), stage.before.picked(signal.index)
-        found.append((signal, sign))
+        tensor = tensor.as_row(node.read_by(tensor.origin()[1]))
+        found.append((tensor, found[-1][1] * np.sign(scale[0])))
     return found
 
 
-def _is_idle(clipped: Signal) -> bool:
-    """Whether a tensor is a clip of probabilities that never meets them."""
-    assert clipped.stage
-    bounds, before = clipped.stage.activation, clipped.stage.before
-    if not isinstance(bounds, Bounds) or before.matrix is not None or before.stage is None:
+def _is_idle(node: Activated, clipped: Tensor) -> bool:
+    """Whether a node is a clip of probabilities that never meets them."""
+    bounds, before = node.activation, _activated(clipped.as_row(node.reads))[0]
+    if not isinstance(bounds, Bounds) or before is None or before.activation not in (_SOFTMAX, _SIGMOID):
         return False
-    ends = np.array([before.offset, before.offset + before.scale])
-    is_probability = before.stage.activation in (Activation("softmax"), Activation("sigmoid"))
-    return is_probability and bool(np.all((bounds.low <= ends) & (ends <= bounds.high)))
+    ends = np.array([node.reads.offset, node.reads.offset + node.reads.scale])
+    return bool(np.all((bounds.low <= ends) & (ends <= bounds.high)))
 
 
-def _as_curves(signal: Signal) -> list[tuple[Signal, _Curve]]:
+def _as_curves(tensor: Tensor) -> list[tuple[Tensor, _Curve]]:
     """One value as a monotonic function of itself, and of each earlier value that decides it."""
-    found: list[tuple[Signal, _Curve]] = [(signal, lambda values: values)]
-    while signal.matrix is None and (stage := signal.stage):
-        if not (_rises(stage.activation) or stage.as_clip()):
-            break
-
-        def curve(values: Floats, signal: Signal = signal, outer: _Curve = found[-1][1]) -> Floats:
-            assert signal.stage
-            activation, index = signal.stage.activation, signal.index
-            if isinstance(activation, Bounds):
-                values = np.clip(values, activation.low[index], activation.high[index])
-            else:
-                values = activation(values)
-            return outer(signal.scale * values + signal.offset)
-
-        signal = stage.before.picked(signal.index)
-        found.append((signal, curve))
+    found: list[tuple[Tensor, _Curve]] = [(tensor, lambda values: values)]
+    while (node := _activated(tensor)[0]) and (_rises(node.activation) or node.as_clip()):
+        found.append((tensor.as_row(node.read_by(tensor.origin()[1])), partial(_through, node, tensor, found[-1][1])))
+        tensor = found[-1][0]
     return found
 
 
-def _threshold(rule: Scores, judged: Signal, scores: Signal) -> float | None:
+def _through(node: Activated, after: Tensor, outer: _Curve, values: Floats) -> Floats:
+    activation, index = node.activation, after.origin()[1]
+    if isinstance(activation, Bounds):
+        values = np.clip(values, activation.low[index], activation.high[index])
+    else:
+        values = activation(values)
+    return outer(after.values.scale * values + after.values.offset)
+
+
+def _threshold(rule: Scores, judged: Tensor, scores: Tensor) -> float | None:
     """Both are traced back to one value, along which the class changes at one point."""
     for one, judged_at in reversed(_as_curves(judged)):
         for other, score_at in _as_curves(scores):
-            if one.stage is other.stage and (gain := common_factor(one.weights(), other.weights())):
-                shift = other.offset - gain * one.offset
+            if gain := common_factor(*shared_weights(one, other)):
+                shift = other.values.offset - gain * one.values.offset
                 return _score_at_the_change(rule, judged_at, lambda x: score_at(gain * x + shift))  # noqa: B023
     return None
 

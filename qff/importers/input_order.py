@@ -7,22 +7,24 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.errors import QffError
-from qff.importers.graph import Head
 from qff.importers.options import ImportOptions, listed
+from qff.importers.record.graph import ModelOutput
 
 RowSource = Callable[[tuple[str, ...] | None, int], Floats]
 
 
-def in_stated_order(head: Head, options: ImportOptions, rows: RowSource | None) -> tuple[Head, ImportOptions]:
+def in_stated_order(
+    chosen: ModelOutput, options: ImportOptions, rows: RowSource | None
+) -> tuple[ModelOutput, ImportOptions]:
     """``--input-names`` lists the file's own names in the user's order. Without it, ``rows`` must go by name."""
-    groups, own = head.unordered_inputs, head.input_names
+    groups, own = chosen.unordered_inputs, chosen.input_names
     if not groups or not own:
-        return head, options
+        return chosen, options
     typed = listed(options.input_names)
     if typed is None:
         if rows and (problem := _why_not_by_name(rows, own)):
-            raise _question(head, problem)
-        return head, options
+            raise _question(chosen, problem)
+        return chosen, options
     names: list[str] = []
     sources: list[str] = []
     for entry in typed:
@@ -31,9 +33,9 @@ def in_stated_order(head: Head, options: ImportOptions, rows: RowSource | None) 
         names += [name] if name else values
         sources += values
     if sorted(sources) != sorted(own) or len(names) != len(own):
-        raise _question(head, "--input-names does not name each of them once")
+        raise _question(chosen, "--input-names does not name each of them once")
     places = np.array([sources.index(name) for name in own])
-    reordered = replace(head, run=lambda row: head.run(row.picked(places)), input_names=tuple(names))
+    reordered = replace(chosen, run=lambda row: chosen.run(row.picked(places)), input_names=tuple(names))
     return reordered, replace(options, input_names=None)
 
 
@@ -51,11 +53,11 @@ def _why_not_by_name(rows: RowSource, names: tuple[str, ...]) -> str | None:
     return None
 
 
-def _question(head: Head, problem: str) -> QffError:
-    assert head.unordered_inputs and head.input_names
-    inputs = ", ".join(f"{name!r} of {len(values)}" for name, values in head.unordered_inputs.items())
+def _question(chosen: ModelOutput, problem: str) -> QffError:
+    assert chosen.unordered_inputs and chosen.input_names
+    inputs = ", ".join(f"{name!r} of {len(values)}" for name, values in chosen.unordered_inputs.items())
     return QffError(
         f"the file does not keep the order of its inputs ({inputs}), and {problem}. List the inputs with "
         "--input-names, in the order of your columns; or match each column to its value, as in "
-        f"--input-names COLUMN={head.input_names[0]},COLUMN={head.input_names[1]},..."
+        f"--input-names COLUMN={chosen.input_names[0]},COLUMN={chosen.input_names[1]},..."
     )

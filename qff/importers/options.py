@@ -1,7 +1,7 @@
 """What users can add to a model file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from qff.arrays import Floats
 from qff.errors import QffError
-from qff.importers import formulas
-from qff.importers.signal import Signal
+from qff.importers.record import formulas
+from qff.importers.record.tensor import Tensor
 from qff.network.activations import NAMES, Activation
 
 _SPELLINGS = {name.replace("_", ""): name for name in NAMES} | {
@@ -44,6 +44,8 @@ class ImportOptions:
     output_names: Sequence[str] | None = None
     classes: Sequence[str] | None = None
     decision: str | float | None = None
+    state: Mapping[str, str] | None = None  # For some inputs, the output that each is in the next step.
+    input_shape: Sequence[int] | Sequence[Sequence[int]] | None = None  # For a live PyTorch module: its arguments'.
 
     def require_whole_model(self) -> None:
         """An option that would have no effect is refused."""
@@ -56,12 +58,12 @@ class ImportOptions:
             raise QffError(f"--input-std must be above 0, not {std.min():g}")
         return _numbers("--input-mean", self.input_mean, 0.0, inputs, "inputs"), std
 
-    def model_input(self, inputs: int) -> Signal:
-        row = Signal.source(inputs)
+    def model_input(self, inputs: int) -> Tensor:
+        row = Tensor.inputs(inputs)
         mean, std = self.normaliser(inputs)
         return row.scaled(1 / std, -mean / std).clip(*_limits("--input-clip", self.input_clip, inputs, "inputs"))
 
-    def user_output(self, output: Signal) -> Signal:
+    def user_output(self, output: Tensor) -> Tensor:
         scale = _numbers("--output-scale", self.output_scale, 1.0, output.width, "outputs")
         offset = _numbers("--output-offset", self.output_offset, 0.0, output.width, "outputs")
         return output.scaled(scale, offset).clip(*_limits("--output-clip", self.output_clip, output.width, "outputs"))
@@ -74,7 +76,7 @@ def listed(names: Sequence[str] | None) -> tuple[str, ...] | None:
     return tuple(str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)) or None
 
 
-def activate_as_typed(signal: Signal, text: str) -> Signal:
+def activate_as_typed(tensor: Tensor, text: str) -> Tensor:
     """End a layer with an activation as people write it: ``ReLU``, ``leaky-relu:0.2``, ``nn.Hardtanh(-2, 2)``."""
     name, *parameters = re.split(r"[:(,]", text.strip().removesuffix(")").removesuffix("("))
     key = re.sub(r"^.*\.|[\s_-]", "", name.lower())
@@ -83,10 +85,10 @@ def activate_as_typed(signal: Signal, text: str) -> Signal:
     except ValueError:
         raise QffError(f"the activation {text!r} needs numbers after its name, as in leaky_relu:0.2") from None
     if key == "selu" and not numbers:
-        return formulas.folded(formulas.selu(signal))
+        return formulas.recorded(formulas.selu(tensor))
     if key == "hardtanh" and numbers:
         key = "clip"
-    return signal.activate(Activation(_SPELLINGS.get(key, name), numbers))
+    return tensor.activate(Activation(_SPELLINGS.get(key, name), numbers))
 
 
 def _array(option: str, given: ArrayLike) -> Floats:

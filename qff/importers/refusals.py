@@ -8,23 +8,25 @@ from types import ModuleType
 from qff.errors import QffError
 
 # Matched against an operator's or a layer's name in lower case, without underscores.
-_KINDS = {
+# qff runs some of each of these kinds, so they only explain a name that a reader has already refused.
+_PARTLY_RUN = {
+    r"conv(\d|\b|olution|transpose|lstm)|transposeconv|(max|average|avg|lp|l2)(un)?pool": (
+        "this kind of convolution or pooling ({}) cannot be run; qff runs the plain kinds, along one or two axes"
+    ),
+    r"^(simple|cudnn|stacked|.*sequence)?(lstm|gru|rnn)(cells?|base)?\b|^(loop|scan)$": (
+        "this kind of recurrence ({}) cannot be run; qff runs the usual GRU, LSTM and RNN layers"
+    ),
+    r"groupnorm|instancenorm|meanvariancenorm": (
+        "this kind of normalisation ({}) cannot be run; qff runs batch normalisation, LayerNorm and RMSNorm"
+    ),
+}
+_NEVER_RUN = {
     r"quantize|qlinear|integer$|nbits|^qgemm|fakequant": (
         "the model is already quantized ({}); give qff the float model that it was made from"
-    ),
-    r"conv(\d|\b|olution|transpose|lstm)|(max|average|avg|lp|l2)(un)?pool": (
-        "convolution and pooling ({}) cannot be run; qff runs dense layers"
-    ),
-    r"^(simple|cudnn|stacked|.*sequence)?(lstm|gru|rnn)(cells?|base)?\b|^(loop|scan|while|bidirectional)$": (
-        "recurrence ({}) cannot be run; qff runs feed-forward networks"
     ),
     r"forest|(decision|extra)tree|treeensemble|gradientboosting|^sklearn\.tree\.": (
         "decision trees ({}) cannot be run; qff runs neural networks"
     ),
-    r"layernorm|rmsnorm|groupnorm|instancenorm|meanvariancenorm": (
-        "layer normalisation ({}) cannot be run; train with batch normalisation, which qff folds, or with none"
-    ),
-    r"^(reduce)?mean$": "a mean over a layer's values ({}) cannot be run",
     r"logsoftmax|logsumexp": "log-softmax ({}) cannot be run; end the model with a softmax, or with its logits",
     r"^random(standard)?(normal|uniform)|^(multinomial|bernoulli)$": (
         "random sampling ({}) cannot be run; export the deterministic model"
@@ -32,7 +34,6 @@ _KINDS = {
     r"imputer": ("filling in missing values ({}) cannot be run, since the board flags NaN inputs; leave that step out"),
     r"^lambda$": "{} holds Python code, which qff does not run; export the model to ONNX or TFLite",
 }
-SKIP_CONNECTION = "a skip connection or parallel branches cannot be run; qff runs one chain of dense layers"
 
 
 class MixesRowsError(QffError):
@@ -40,16 +41,16 @@ class MixesRowsError(QffError):
         super().__init__("the model mixes the rows of a batch, and the board runs one row at a time")
 
 
-def named_kind(name: str) -> QffError | None:
-    for pattern, message in _KINDS.items():
+def named_kind(name: str, kinds: dict[str, str] = _NEVER_RUN) -> QffError | None:
+    for pattern, message in kinds.items():
         if re.search(pattern, name.lower().replace("_", "")):
             return QffError(message.format(name))
     return None
 
 
 def unsupported(name: str, noun: str = "operator") -> QffError:
-    message = f"the {noun} {name} cannot be run; qff runs dense layers, scaling and the usual activations"
-    return named_kind(name) or QffError(message)
+    message = f"the {noun} {name} cannot be run; see docs/models.md for what qff runs"
+    return named_kind(name) or named_kind(name, _PARTLY_RUN) or QffError(message)
 
 
 def not_understood(owner: str, noun: str, name: str) -> QffError:

@@ -5,6 +5,7 @@ import pytest
 
 from qff.errors import QffError
 from qff.importers import ImportOptions, load_network
+from qff.network.operations import Maximum, Normalise
 
 
 def load(model, rows=None, **options):
@@ -44,3 +45,27 @@ def assert_labels(network, rows, expected):
     names = [str(int(label) if isinstance(label, bool | float) else label) for label in np.ravel(expected).tolist()]
     assert len(set(names)) > 1, "one class would show nothing"
     assert [decision.classes[index].removeprefix("y") for index in chosen] == names
+
+
+def outline(network):
+    return [
+        f"{type(layer.operation).__name__} {layer.activation.name}".removesuffix(" linear") for layer in network.layers
+    ]
+
+
+def assert_sound(network):
+    """What the quantizer relies on."""
+    views = [layer.view for layer in network.layers] + [network.next_state] * bool(network.states)
+    read = {source for view in views for source in view.source.ravel().tolist()}
+    for index, layer in enumerate(network.layers):
+        is_weightless = isinstance(layer.operation, Maximum | Normalise)
+        assert (index in read) != (index in network.output_layers)
+        assert not is_weightless or layer.activation.name == "linear"
+        assert index not in network.output_layers or (layer.view.positions == 1 and not is_weightless)
+        loop = next((loop for loop in network.loops if index in loop), range(index, index))
+        assert layer.view.source.max() < loop.stop
+        for other in loop:
+            positions, taps, channels = np.nonzero(layer.view.source == other)
+            back = positions - layer.view.element[positions, taps, channels] // network.layers[other].neurons
+            assert network.layers[other].view.positions == layer.view.positions
+            assert set(back.tolist()) <= ({0, 1} if other < index else {1})

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.importers.random_keras import random_model, randomise, split_rows
+from tests.importers.random_keras import graph_rows, random_graph, random_model, randomise, split_rows
 
 ROWS = np.random.default_rng(0).normal(0, 2, (64, 6)).astype(np.float32)
 
@@ -19,6 +19,16 @@ def write(tf, model, stem, suffixes):
     answers = [np.asarray(value) for value in tf.nest.flatten(model(parts, training=False))]
     names = [tensor.name for tensor in model.inputs]
     np.savez(f"{stem}.npz", rows=rows, answers=np.hstack(answers), inputs=names)
+    save(tf, model, stem, suffixes)
+
+
+def write_graph(tf, model, stem, suffixes):
+    rows, answers = graph_rows(model)
+    np.savez(f"{stem}.npz", rows=rows, answers=np.vstack(answers), inputs=["window"])
+    save(tf, model, stem, suffixes)
+
+
+def save(tf, model, stem, suffixes):
     for suffix in suffixes:
         if suffix == "tflite":
             Path(f"{stem}.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
@@ -52,8 +62,11 @@ def main(folder, keras_2_count, tflite_count):
     for seed in range(keras_2_count):
         suffixes = ["h5", "keras", "tflite"] if seed < tflite_count else ["h5", "keras"]
         write(tf, random_model(tf_keras, seed), folder / f"random_2_{seed}", suffixes)
+        if seed < keras_2_count // 2:
+            write_graph(tf, random_graph(tf_keras, seed), folder / f"random_graph_2_{seed}", suffixes)
     for seed in range(100, 100 + tflite_count):
         write(tf, random_model(keras, seed), folder / f"random_3_{seed}", ["tflite"])
+        write_graph(tf, random_graph(keras, seed), folder / f"random_graph_3_{seed}", ["tflite"])
     for name, model in special_models(tf, tf_keras).items():
         randomise(model, np.random.default_rng(0))
         write(tf, model, folder / name, ["tflite"] if name == "two_heads" else ["h5"])

@@ -14,9 +14,9 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 from torch.nn.utils import prune
 
-from tests.importers import test_bare_weights, test_keras, test_sklearn, test_torch
-from tests.importers.random_keras import random_model, split_rows
-from tests.importers.support import assert_answers, assert_labels, load, refusal, sample
+from tests.importers import random_torch, test_bare_weights, test_keras, test_sklearn, test_torch
+from tests.importers.random_keras import graph_rows, random_graph, random_model, split_rows
+from tests.importers.support import assert_answers, assert_labels, assert_sound, load, refusal, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TORCH_ACTIVATIONS = {
@@ -82,6 +82,21 @@ def test_pytorch_through_onnx(tmp_path, seed, dynamo):
     assert_labels(network, sample(), labels)
 
 
+@pytest.mark.parametrize(
+    "seed, dynamo", [(seed, False) for seed in range(80)] + [(seed, True) for seed in range(80, 88)]
+)
+def test_pytorch_graphs(tmp_path, seed, dynamo):
+    pick = picker(seed)
+    module, shape = random_torch.random_graph(pick)
+    rows = sample(int(np.prod(shape)), 8) / 2
+    settings = {} if dynamo else {"opset_version": pick(13, 19, 20)}
+    network = load(
+        test_torch.exported(test_torch.randomised(module), tmp_path, (pick(1, 1, 3), *shape), dynamo, **settings)
+    )
+    assert_answers(network, rows, test_torch.answer(module, rows.reshape(-1, *shape)), 1e-4)
+    assert_sound(network)
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_pytorch_state_dicts(tmp_path, seed):
     pick = picker(seed)
@@ -125,10 +140,20 @@ def test_keras_3(tmp_path, seed):
         assert_answers(load(tmp_path / f"model.{suffix}"), rows, test_keras.answer(model, parts), 1e-4)
 
 
+@pytest.mark.parametrize("seed", range(20, 40))
+def test_keras_3_graphs(tmp_path, seed):
+    model = random_graph(test_keras.keras, seed)
+    rows, answers = graph_rows(model)
+    for suffix in ("keras", "h5"):
+        model.save(tmp_path / f"model.{suffix}")
+        assert_answers(network := load(tmp_path / f"model.{suffix}"), rows, torch.cat(answers).detach(), 1e-4)
+        assert_sound(network)
+
+
 def test_keras_2_and_the_tflite_converter(tmp_path):
     command = [sys.executable, "-m", "tests.importers.tensorflow_exports", tmp_path, "16", "3"]
     subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
-    check_tensorflow_exports(tmp_path, 16 * 2 + 3 * 2)
+    check_tensorflow_exports(tmp_path, 16 * 2 + 3 * 2 + 8 * 2 + 3 * 2)
 
 
 def check_tensorflow_exports(folder, count):

@@ -147,15 +147,67 @@ def test_several_inputs_and_outputs(tmp_path, form):
 @pytest.mark.parametrize(
     "build, words",
     [
-        (lambda: stack(layers.Conv1D(2, 2), layers.Flatten(), shape=(4, 1)), "convolution"),
-        (lambda: stack(layers.GRU(2), shape=(4, 1)), "recurrence"),
-        (lambda: stack(stack(layers.Dense(3), layers.LayerNormalization())), "layer normalisation"),
+        (lambda: stack(layers.Conv1DTranspose(2, 2), layers.Flatten(), shape=(4, 1)), "convolution"),
+        (lambda: keras.Sequential([keras.Input((4, 1), 1), layers.GRU(2, stateful=True)]), "stateful"),
+        (lambda: stack(layers.Masking(), layers.GRU(2), shape=(4, 1)), "cannot be run"),
+        (lambda: stack(layers.UpSampling2D(interpolation="bilinear"), shape=(2, 2, 1)), "bilinear upsampling"),
+        (lambda: stack(stack(layers.Dense(4), layers.GroupNormalization(2))), "normalisation (GroupNormalization)"),
         (lambda: stack(layers.Dense(3, "mish")), "mish"),
-        (lambda: functional(lambda x: layers.Add()([x, layers.Dense(4, "relu")(x)])), "skip connection"),
     ],
 )
 def test_refusals_name_the_cause(tmp_path, form, build, words):
     assert words in refusal(saved(build(), form, tmp_path))
+
+
+def first_axis_channels():
+    first = {"data_format": "channels_first"}
+    parts = [layers.ZeroPadding2D(1, **first), layers.Conv2D(4, 2, groups=2, **first), layers.MaxPooling2D(**first)]
+    return stack(*parts, layers.GlobalAveragePooling2D(**first), layers.Dense(2), shape=(2, 2, 1))
+
+
+def encoder_and_decoder():
+    x = keras.Input((2, 2))
+    y, *state = layers.LSTM(3, return_state=True)(x)
+    return keras.Model(x, layers.LSTM(3, return_sequences=True)(layers.RepeatVector(3)(y), initial_state=state))
+
+
+def split_and_reduced(x):
+    first, second = keras.ops.split(layers.Dense(6, "tanh")(x), [2], 1)
+    rows = keras.ops.transpose(keras.ops.reshape(second, (-1, 2, 2)), (0, 2, 1))
+    return keras.ops.max(rows, 1) + keras.ops.sum(keras.ops.expand_dims(first, 1) * rows, -1)
+
+
+@pytest.mark.parametrize("form", ["live", "keras"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        first_axis_channels,
+        encoder_and_decoder,
+        lambda: functional(split_and_reduced),
+        lambda: functional(lambda x: keras.ops.mean(keras.ops.square(layers.Dense(4, "relu")(x) - x), 1)),
+        lambda: stack(stack(layers.Dense(3), layers.LayerNormalization(scale=False), layers.RMSNormalization())),
+        lambda: stack(layers.TimeDistributed(layers.Conv1D(2, 2)), layers.LayerNormalization((1, 3)), shape=(2, 2, 1)),
+    ],
+)
+def test_graphs(tmp_path, form, build):
+    model = build()
+    network = load(saved(model, form, tmp_path))
+    assert_answers(network, sample(), answer(model, sample().reshape(-1, *model.input_shape[1:])), 1e-4)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_state(tmp_path, form):
+    x, h, cell = (
+        keras.Input((None, 4), name="x"),
+        keras.Input((3,), name="h"),
+        layers.GRU(3, return_state=True, name="gru"),
+    )
+    step = keras.Input((1, 4), name="x")
+    y, next_h = cell(step, initial_state=h)
+    model = keras.Model([step, h], [layers.Dense(2, name="action")(y), layers.Identity(name="next_h")(next_h)])
+    network, sequences = load(saved(model, form, tmp_path), state={"h": "next_h"}), sample().reshape(8, 8, 4)
+    whole = keras.Model(x, model.get_layer("action")(cell(x)[0]))
+    np.testing.assert_allclose(network.predict(sequences)[:, -1], answer(whole, sequences), atol=1e-5)
 
 
 def test_a_quantized_model_is_refused():
@@ -221,7 +273,6 @@ def with_ordered_outputs(x):
         (lambda x: keras.Model(inner := keras.Input((4,), dtype="int32"), layers.Dense(2)(inner))(x), "to int32"),
         (lambda x: layers.Dense(2, gelu)(x), "'gelu' is Python code"),
         (with_ordered_outputs, "OrderedDict"),
-        (lambda x: keras.ops.mean(keras.ops.square(layers.Dense(4, "relu")(x) - x), 1), "a reconstruction error"),
     ],
 )
 def test_arguments_and_types_that_are_not_understood(function, words):

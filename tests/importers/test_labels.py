@@ -122,6 +122,8 @@ def heads(first, second):
         (lambda z: z.clamp(-1, 1), torch.clone),
         (lambda z: z.sigmoid().clamp(max=0.7), torch.sigmoid),
         (torch.relu, lambda z: z.clamp(-1, 2)),
+        (torch.tanh, torch.sigmoid),
+        (lambda z: z.softmax(1), torch.sigmoid),
     ],
 )
 def test_several_outputs_lie_side_by_side_in_the_order_asked(tmp_path, first, second):
@@ -135,8 +137,6 @@ def test_several_outputs_lie_side_by_side_in_the_order_asked(tmp_path, first, se
 @pytest.mark.parametrize(
     "first, output, words",
     [
-        (torch.tanh, "steer,speed", "cannot be one layer"),
-        (lambda z: z.softmax(1), "steer,speed", "cannot be one layer"),
         (lambda z: z.argmax(1), "steer,speed", "stands for a class"),
         (torch.sigmoid, "steer,steer", "twice"),
         (torch.sigmoid, "steer,sped", "no output 'sped'"),

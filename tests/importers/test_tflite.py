@@ -61,12 +61,14 @@ def checked(path):
     interpreter.allocate_tensors()
     (x,), (y,) = interpreter.get_input_details(), interpreter.get_output_details()
     expected = []
-    for row in sample():
+    rows = sample(np.prod(x["shape"]))
+    for row in rows:
+        interpreter.reset_all_variables()
         interpreter.set_tensor(x["index"], row.reshape(x["shape"]))
         interpreter.invoke()
         expected.append(interpreter.get_tensor(y["index"]))
     network = load(path)
-    assert_answers(network, sample(), expected)
+    assert_answers(network, rows, expected)
     return network
 
 
@@ -111,7 +113,76 @@ def test_slices_and_joins(tmp_path):
     assert checked(b.save(b.dense(joined), tmp_path)).inputs == 4
 
 
-@pytest.mark.parametrize("kind, words", [("CONV_2D", "convolution"), ("LSTM", "recurrence"), ("COS", "COS")])
+def integers(b, values):
+    return b.constant(values, "int32")
+
+
+def upsampled(**settings):
+    return lambda b: b.run(
+        "RESIZE_NEAREST_NEIGHBOR", [b.x, integers(b, [7, 6])], options="ResizeNearestNeighbor", **settings
+    )
+
+
+def dilated(b):
+    block, none = integers(b, [2, 1]), integers(b, [[0, 0], [0, 0]])
+    spread = b.run("SPACE_TO_BATCH_ND", [b.x, block, integers(b, [[2, 1], [0, 0]])])
+    return b.run("BATCH_TO_SPACE_ND", [grouped(b, spread), block, none])
+
+
+def grouped(b, x=None):
+    arrays = [b.constant(sample(12, 2).reshape(4, 3, 1, 2)), b.constant([1, 2, 3, 4])]
+    return b.run("CONV_2D", [b.x if x is None else x, *arrays], options="Conv2D", strideH=1, strideW=2, padding=0)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        grouped,
+        dilated,
+        upsampled(),
+        upsampled(alignCorners=True),
+        upsampled(halfPixelCenters=True),
+        lambda b: b.run(
+            "MIRROR_PAD", [b.x, integers(b, [[0, 0], [2, 1], [0, 2], [0, 0]])], options="MirrorPad", mode=0
+        ),
+        lambda b: b.run(
+            "MIRROR_PAD", [b.x, integers(b, [[0, 0], [2, 1], [0, 2], [0, 0]])], options="MirrorPad", mode=1
+        ),
+        lambda b: b.run("PADV2", [b.x, integers(b, [[0, 0], [1, 0], [0, 1], [1, 1]]), b.constant(3)]),
+        lambda b: b.run("SUM", [b.x, integers(b, [1, -1])], options="Reducer", keepDims=True),
+        lambda b: b.run("REDUCE_MIN", [b.x, integers(b, 2)], options="Reducer"),
+        lambda b: b.run("ADD_N", [b.x, b.run("TANH", [b.x]), b.run("SQUARE", [b.x])]),
+        lambda b: b.run("DYNAMIC_UPDATE_SLICE", [b.x, b.constant(np.ones((1, 2, 1, 4))), integers(b, [0, 9, 1, 0])]),
+    ],
+)
+def test_layers_that_the_converter_seldom_writes(tmp_path, layer):
+    b = Builder((1, 5, 3, 4))
+    checked(b.save(layer(b), tmp_path))
+
+
+def fused_lstm(folder, shape, peepholes=False, **settings):
+    b = Builder(shape)
+    weights = [b.constant(b.generator.normal(size=(3, size))) for size in [2] * 4 + [3] * 4]
+    biases, state = ([b.constant(b.generator.normal(size=3)) for _ in range(4)], [b.tensor((1, 3)) for _ in range(2)])
+    for variable in state:
+        b.graph.tensors[variable].isVariable = True
+    inputs = [b.x, *weights, *(biases[:3] if peepholes else [-1] * 3), *biases, -1, -1, *state, *[-1] * 4]
+    settings = {"options": "UnidirectionalSequenceLSTM", "fusedActivationFunction": 4} | settings
+    return b.save(b.run("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, (*shape[:2], 3), **settings), folder)
+
+
+@pytest.mark.parametrize("shape, settings", [((1, 6, 2), {"cellClip": 0.5}), ((6, 1, 2), {"timeMajor": True})])
+def test_the_fused_lstm(tmp_path, shape, settings):
+    assert checked(fused_lstm(tmp_path, shape, **settings)).loops == (range(5),)
+
+
+def test_fused_lstms_that_cannot_be_run(tmp_path):
+    assert "peepholes" in refusal(fused_lstm(tmp_path, (1, 6, 2), peepholes=True))
+    assert "option 'ProjClip'" in refusal(fused_lstm(tmp_path, (1, 6, 2), projClip=1.0))
+    assert "--state" in refusal(fused_lstm(tmp_path, (1, 1, 2)))
+
+
+@pytest.mark.parametrize("kind, words", [("TRANSPOSE_CONV", "convolution"), ("LSTM", "recurrence"), ("COS", "COS")])
 def test_other_operators_are_refused_by_name(tmp_path, kind, words):
     b = Builder()
     assert words in refusal(b.save(b.run(kind, [b.dense(b.x)]), tmp_path))
@@ -151,7 +222,8 @@ def two_inputs(folder, names):
     b.graph.inputs.append(second := b.tensor((1, 2)))
     b.graph.tensors[b.x].name, b.graph.tensors[second].name = names
     doubled = b.run("MUL", [second, b.constant(2)], (1, 2))
-    return b.save(b.run("CONCATENATION", [b.x, doubled], options="Concatenation", axis=1), folder)
+    both = b.run("CONCATENATION", [b.x, doubled], options="Concatenation", axis=1)
+    return b.save(b.run("FULLY_CONNECTED", [both, b.constant(np.eye(4)), -1]), folder)
 
 
 @pytest.mark.parametrize("gyro, accel", [("gyro_input", "accel_input"), ("input_2", "input_1"), ("gyro", "accel")])

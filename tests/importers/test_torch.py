@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import qff
 from qff.network import Decision
+from qff.network.operations import Product
 from tests.importers.support import activations, assert_answers, load, refusal, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -125,13 +126,10 @@ def test_activations_spelled_out_by_hand(formula, expected):
 @pytest.mark.parametrize(
     "formula",
     [
-        nn.Mish(),
         nn.Hardswish(),
         nn.Softsign(),
         nn.Softplus(threshold=2),
         torch.sin,
-        lambda z: z * z,
-        lambda z: z * torch.sigmoid(z + 0.01),
         lambda z: torch.where(z > 1e6, 0 * z, z.relu()),
         lambda z: torch.where(z > 0.5, z, 0 * z),
         lambda z: z.int().float(),
@@ -140,15 +138,30 @@ def test_activations_spelled_out_by_hand(formula, expected):
         lambda z: torch.where((z > -999.5) & (z < -998.5), 0.0, z),
         lambda z: torch.where((z >= 77.7) & (z <= 77.7), 0.0, z.tanh()),
         lambda z: torch.where((z * z - 999).abs() < 0.01, 0.0, z),
-        lambda z: z * (z + 999).abs().clamp(max=1),
         lambda z: z * (z + 999).sign().abs(),
-        lambda z: z * (100 * (z + 999)).tanh() ** 2,
         lambda z: torch.where(z.abs() < 1e-6, 0.0, z),
         lambda z: torch.where(z + torch.arange(6.0) == 50, 0.0, z),
     ],
 )
 def test_near_misses_are_not_taken_for_an_activation(formula):
     assert "cannot be run" in refusal(randomised(between(formula)))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        nn.Mish(),
+        lambda z: z * z,
+        lambda z: z * torch.sigmoid(z + 0.01),
+        lambda z: z * (z + 999).abs().clamp(max=1),
+        lambda z: z * (100 * (z + 999)).tanh() ** 2,
+    ],
+)
+def test_near_misses_that_are_products_run_as_such(formula):
+    module = randomised(between(formula))
+    network = load(module)
+    assert any(isinstance(layer.operation, Product) for layer in network.layers)
+    assert_answers(network, sample(), answer(module, sample()))
 
 
 @pytest.mark.parametrize("dynamo, batch", [(False, 1), (False, 5), (True, 5)])
@@ -227,27 +240,15 @@ def test_a_branch_on_the_data_is_refused():
 @pytest.mark.parametrize(
     "module, words",
     [
-        (nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.Linear(6, 1)), "layer normalisation"),
-        (nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 1)), "convolution"),
-        (nn.Sequential(nn.Unflatten(1, (1, 4)), nn.Conv1d(1, 2, 3), nn.Flatten(), nn.Linear(4, 1)), "convolution"),
-        (nn.LSTM(4, 3), "recurrence"),
         (nn.Sequential(nn.Linear(4, 3), nn.LogSoftmax(1)), "log-softmax"),
         (nn.Sequential(nn.Linear(4, 3), nn.Softmax(1), nn.Linear(3, 1)), "only the last layer"),
         (nn.Sequential(nn.Linear(4, 3), nn.Softmax(0)), "softmax over axis 0"),
-        (Custom(lambda m, x: m.last((h := m.first(x).relu()) + m.middle(h).relu())), "skip connection"),
-        (Custom(lambda m, x: torch.cat([x, m.first(x).relu()], 1)), "skip connection"),
         (Custom(lambda m, x: m.last(m.first(x)) + torch.randn_like(x[:, :2])), "random sampling"),
         (Custom(lambda m, x: m.last(functional.dropout(m.first(x), training=True))), "as in training"),
-        (Custom(lambda m, x: ((m.last(m.first(x).relu()) - x[:, :2]) ** 2).mean(1)), "a reconstruction error"),
     ],
 )
 def test_refusals_name_the_cause(module, words):
     assert words in refusal(module)
-
-
-def test_decomposed_layer_normalisation_is_named(tmp_path):
-    module = nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.Linear(6, 1))
-    assert "layer normalisation" in refusal(exported(module, tmp_path, opset_version=13))
 
 
 def test_several_outputs_are_listed_and_the_unneeded_are_not_refused(tmp_path):

@@ -1,0 +1,322 @@
+"""Float TFLite files, through the classes generated from TFLite's schema."""
+
+import inspect
+import itertools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qff import limits
+from qff.errors import QffError
+from qff.importers.options import ImportOptions
+from qff.importers.readers import tflite_layers
+from qff.importers.readers.bare_names import by_number
+from qff.importers.record import operators
+from qff.importers.record.formulas import activate, apply, recorded, varies
+from qff.importers.record.graph import Graph, ModelOutput, Operator, evaluate
+from qff.importers.refusals import not_understood, reader, unsupported
+from qff.network.activations import Activation
+
+tflite = reader("tflite", "tflite")
+
+_ELEMENTWISE = {
+    **{name: name.lower() for name in ("ADD", "MAXIMUM", "MINIMUM", "EXP", "LOG", "ABS", "SIGN", "SQRT", "RSQRT")},
+    **{name: name.lower() for name in ("SQUARE", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "EQUAL")},
+    **{name: name.lower() for name in ("NOT_EQUAL", "LOGICAL_NOT", "LOGICAL_AND", "LOGICAL_OR")},
+    "SUB": "subtract",
+    "MUL": "multiply",
+    "DIV": "divide",
+    "NEG": "negative",
+    "POW": "power",
+    "SELECT": "where",
+    "SELECT_V2": "where",
+}
+_ACTIVATIONS = {
+    **{name: Activation(name.lower()) for name in ("RELU", "RELU6", "TANH", "ELU")},
+    "LOGISTIC": Activation("sigmoid"),
+    "RELU_N1_TO_1": Activation("hard_tanh"),
+    "RELU_0_TO_1": Activation("clip", (0, 1)),
+}
+# The operator takes its shape from the file, so what computes that shape need not be run.
+_RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+# The options that the code below follows, or that do not apply to floats. Any other must be left at zero.
+_KNOWN_OPTIONS = re.compile(
+    "FusedActivationFunction|KeepNumDims|Adj[XY]|Alpha|Approximate|Beta|Axis|OutputType|OutType|(In|Out)DataType"
+    "|(Begin|End|Ellipsis|NewAxis|ShrinkAxis)Mask|Num|NumSplits|ValuesCount|(NewShape|SqueezeDims).*"
+    "|Padding|Stride[HW]|Dilation[HW]Factor|Filter(Height|Width)|DepthMultiplier|KeepDims|Mode"
+    "|AlignCorners|HalfPixelCenters|CellClip|TimeMajor"
+    "|AsymmetricQuantizeInputs|QuantizedBiasType|PotScaleInt16"
+)
+
+
+def _names(enumeration: Any) -> dict[int, str]:
+    return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
+
+
+_OPERATORS, _OPTIONS = _names(tflite.BuiltinOperator), _names(tflite.BuiltinOptions)
+_TYPES, _FUSED = _names(tflite.TensorType), _names(tflite.ActivationFunctionType)
+
+
+def read(path: Path, options: ImportOptions) -> list[ModelOutput]:
+    data = path.read_bytes()
+    if data[4:8] != b"TFL3":
+        raise QffError("this is not a TFLite file")
+    model = tflite.Model.GetRootAs(data)
+    signature = model.SignatureDefs(0) if model.SignatureDefsLength() else None
+    if model.SignatureDefsLength() > 1:
+        raise QffError("the file has several signatures; convert only the one to run")
+    graph = model.Subgraphs(signature.SubgraphIndex() if signature else 0)
+    all_tensors = _each(graph, "Tensors")
+    names = {i: (tensor.Name() or b"").decode() or str(i) for i, tensor in enumerate(all_tensors)}
+    for entry in _each(signature, "Inputs") + _each(signature, "Outputs") if signature else ():
+        names[entry.TensorIndex()] = entry.Name().decode()
+
+    flow = _Subgraph(model, data, graph, names)
+    inputs = {str(i): _each(all_tensors[i], "Shape") for i in _each(graph, "Inputs")}
+    # The converter does not keep the order of a model's inputs, so they go by name.
+    inputs = dict(sorted(inputs.items(), key=lambda item: by_number(names[int(item[0])])))
+    types = {key: _type_name(all_tensors[int(key)]) for key in inputs}
+    other_types = {key: kind for key, kind in types.items() if kind not in operators.FLOAT_TYPES}
+    for key in other_types:
+        _check_float(all_tensors[int(key)])
+    whole = Graph(inputs, flow.operators, {key: names[int(key)] for key in inputs}, other_types, keeps_order=False)
+    return whole.outputs({names[i]: str(i) for i in _each(graph, "Outputs")}, options.state)
+
+
+class _Subgraph:
+    """The model, or the test or the body of one of its loops."""
+
+    def __init__(self, model: Any, data: bytes, graph: Any, names: Mapping[int, str] | None = None) -> None:
+        self.model, self.data, self.is_in_a_loop = model, data, names is None
+        self.inputs, self.outputs = (list(map(str, _each(graph, ends))) for ends in ("Inputs", "Outputs"))
+        self.tensors, self.operators = _each(graph, "Tensors"), list[Operator]()
+        for i, tensor in enumerate(self.tensors):
+            buffer = model.Buffers(tensor.Buffer())
+            if buffer.DataLength() or buffer.Size():
+                load = partial(_constant, tensor, buffer, data)
+                self.operators.append(Operator.constant(str(i), load, _each(tensor, "Shape"), (names or {}).get(i)))
+        self.operators += [_operator(self, operator) for operator in _each(graph, "Operators")]
+
+    def __call__(self, values: Sequence[Any]) -> list[Any]:
+        results = evaluate(self.operators, dict(zip(self.inputs, values, strict=True)))
+        return [results[key] for key in self.outputs]
+
+    def loop(self, settings: Any, values: list[Any]) -> list[Any]:
+        """Runs a WHILE to its end, and so records each step."""
+        if self.is_in_a_loop:
+            raise QffError("a WHILE inside another cannot be run")
+        numbers = settings.CondSubgraphIndex(), settings.BodySubgraphIndex()
+        goes_on, body = (_Subgraph(self.model, self.data, self.model.Subgraphs(number)) for number in numbers)
+        changing = [
+            place for place, ends in enumerate(zip(body.inputs, body.outputs, strict=True)) if ends[0] != ends[1]
+        ]
+        like = next(filter(varies, values), None)
+        for place in changing:
+            if like and not varies(values[place]) and values[place].dtype.kind == "f" and values[place].size:
+                values[place] = recorded(like).constant(values[place])
+        for count in itertools.count(1):
+            if varies(answer := goes_on(values)[0]):
+                raise QffError("a WHILE whose number of steps depends on the model's input cannot be run")
+            if not answer:
+                break
+            limits.check_limit(count, limits.MAX_OPERATORS, "steps in a WHILE")
+            values = body(values)
+            for place in changing:
+                if varies(values[place]):
+                    carried = recorded(values[place])
+                    carried.record.carried.append(carried.values.cells)
+        return values
+
+
+def _each(table: Any, field: str) -> list[Any]:
+    length = getattr(table, f"{field}Length")()
+    limits.check_limit(length, limits.MAX_OPERATORS, field.lower())
+    return [getattr(table, field)(i) for i in range(length)]
+
+
+def _type_name(tensor: Any) -> str:
+    return _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower()
+
+
+def _check_options(kind: str, settings: Any) -> None:
+    for name, field in vars(type(settings)).items():
+        is_option = inspect.isfunction(field) and field.__code__.co_argcount == 1
+        if is_option and not _KNOWN_OPTIONS.fullmatch(name) and field(settings):
+            raise not_understood(kind, "option", name)
+
+
+def _check_float(tensor: Any) -> None:
+    quantization = tensor.Quantization()
+    if quantization and quantization.ScaleLength():
+        raise unsupported(f"quantized {_TYPES.get(tensor.Type(), 'integer').lower()} tensors")
+
+
+def _constant(tensor: Any, buffer: Any, data: bytes) -> Any:
+    _check_float(tensor)
+    if tensor.Sparsity():
+        raise QffError("sparse weights cannot be read; convert the model without the sparsity optimisation")
+    raw = buffer.DataAsNumpy() if buffer.DataLength() else data[buffer.Offset() : buffer.Offset() + buffer.Size()]
+    if not re.fullmatch(r"b?float(16|32|64)|u?int(8|16|32|64)|bool", _type_name(tensor)):
+        raise unsupported(_type_name(tensor), "type")
+    if _type_name(tensor) == "bfloat16":
+        reader("ml_dtypes", "ml_dtypes")
+    return operators.widened(np.frombuffer(raw, _type_name(tensor)).reshape(_each(tensor, "Shape")))
+
+
+def _operator(graph: _Subgraph, operator: Any) -> Operator:
+    all_tensors, code = graph.tensors, graph.model.OperatorCodes(operator.OpcodeIndex())
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    kind = (code.CustomCode() or b"").decode() or _OPERATORS.get(number, f"number {number}")
+    inputs, outputs = _each(operator, "Inputs"), _each(operator, "Outputs")
+    inputs = inputs[:1] if kind in _RESHAPES else inputs
+    inputs = [-1 if kind == _LSTM and i >= 0 and all_tensors[i].IsVariable() else i for i in inputs]
+
+    def run(*values: Any) -> list[Any]:
+        for index in inputs + outputs:
+            if index >= 0:
+                _check_float(all_tensors[index])
+        settings: Any = None
+        if table := operator.BuiltinOptions():
+            settings = getattr(tflite, _OPTIONS[operator.BuiltinOptionsType()])()
+            settings.Init(table.Bytes, table.Pos)
+        if kind == "WHILE":
+            return graph.loop(settings, list(values))
+        if kind == _LSTM:  # Its fused activation is its cell's.
+            _check_options(kind, settings)
+            if (name := _FUSED.get(settings.FusedActivationFunction())) not in ("TANH", "RELU", "RELU6"):
+                raise not_understood(kind, "activation", str(name))
+            return [tflite_layers.lstm(settings, _ACTIVATIONS[str(name)], *values)]
+        results = _results(kind, settings, [all_tensors[i] for i in outputs], *values)
+        if settings:
+            _check_options(kind, settings)
+        if fused := hasattr(settings, "FusedActivationFunction") and settings.FusedActivationFunction():
+            if not _FUSED.get(fused, "").startswith("RELU"):  # The schema has others, which the interpreter ignores.
+                raise not_understood(kind, "fused activation", _FUSED.get(fused, str(fused)))
+            return _results(_FUSED[fused], None, [], *results)
+        return results
+
+    return Operator(
+        ["" if i < 0 else str(i) for i in inputs], list(map(str, outputs)), run, kind=kind * (kind != "DEQUANTIZE")
+    )
+
+
+def _results(kind: str, settings: Any, outputs: list[Any], x: Any, *others: Any) -> list[Any]:
+    if kind == "DIV" and _type_name(outputs[0]) not in operators.FLOAT_TYPES:
+        raise unsupported(f"DIV of {_type_name(outputs[0])}")
+    if kind in _ELEMENTWISE:
+        return [apply(_ELEMENTWISE[kind], x, *others)]
+    if kind in _ACTIVATIONS:
+        return [activate(x, _ACTIVATIONS[kind])]
+    if kind in tflite_layers.LAYERS:
+        operators.require_constants(kind, others)
+        return [tflite_layers.LAYERS[kind](settings, recorded(x), *others)]
+    match kind:
+        case "SQUARED_DIFFERENCE":
+            return [apply("square", apply("subtract", x, others[0]))]
+        case "ADD_N":
+            return [reduce(partial(apply, "add"), others, x)]
+        case "FILL" if not any(map(varies, (x, *others))):
+            limits.check_limit(math.prod(x.tolist()), limits.MAX_WEIGHTS, "values from FILL")
+            return [np.full(x, others[0])]
+        case "ZEROS_LIKE":
+            return [np.zeros(x.shape, _type_name(outputs[0]))]
+        case "FULLY_CONNECTED":
+            weights, bias = others[0], others[1] if len(others) > 1 else None
+            keep = settings and settings.KeepNumDims()
+            rows = x if keep else operators.reshape(x, (-1, weights.shape[-1]))
+            product = operators.matmul(rows, operators.transpose(weights))
+            return [product if bias is None else apply("add", product, bias)]
+        case "BATCH_MATMUL":
+            left = operators.transpose(x) if settings and settings.AdjX() else x
+            return [
+                operators.matmul(left, operators.transpose(others[0]) if settings and settings.AdjY() else others[0])
+            ]
+        case "LEAKY_RELU":
+            return [operators.prelu(x, settings.Alpha())]
+        case "PRELU":
+            return [operators.prelu(x, others[0])]
+        case "GELU":
+            return [activate(x, Activation("gelu_tanh" if settings and settings.Approximate() else "gelu"))]
+        case "SOFTMAX":
+            return [recorded(x).scaled(settings.Beta()).softmax()]
+        case "ARG_MAX" | "ARG_MIN":
+            return [operators.arg_best(x, others[0].item(), kind == "ARG_MAX")]
+        case "DEQUANTIZE" if not varies(x):  # Weights stored as float16.
+            return [x]
+        case "CAST":
+            return [operators.cast(x, _type_name(outputs[0]))]
+        case "SHAPE":
+            return [np.array(x.shape)]
+    return _moved(kind, settings, [_each(tensor, "Shape") for tensor in outputs], x, *others)
+
+
+def _moved(kind: str, settings: Any, shapes: list[list[int]], x: Any, *others: Any) -> list[Any]:
+    def moved(function: Any, value: Any = x) -> list[Any]:
+        return [operators.move(lambda parts: function(parts[0]), [value])]
+
+    if kind in _RESHAPES:
+        if operators.as_label(x) or math.prod(shapes[0]) == math.prod(x.shape):
+            return [operators.reshape(x, shapes[0])]
+        return [operators.reshape(x, (*shapes[0][:-1], -1))]  # The file has 1 for a size that the converter left free.
+    match kind:
+        case "CONCATENATION" | "PACK":
+            join: Any = np.stack if kind == "PACK" else np.concatenate
+            return [operators.move(lambda parts: join(parts, settings.Axis()), [x, *others])]
+        case "TRANSPOSE":
+            return moved(lambda cells: cells.transpose(others[0]))
+        case "REVERSE_V2":
+            return moved(lambda cells: np.flip(cells, tuple(others[0])))
+        case "TILE" | "BROADCAST_TO" if not varies(others[0]):
+            size = math.prod(others[0].tolist()) * (math.prod(x.shape) if kind == "TILE" else 1)
+            limits.check_limit(size, limits.MAX_WEIGHTS, f"values from {kind}")
+            spread: Any = np.tile if kind == "TILE" else np.broadcast_to
+            return moved(lambda cells: spread(cells, others[0]))
+        case "DYNAMIC_UPDATE_SLICE" if not varies(others[1]):
+            return [operators.move(lambda parts: _updated(parts[0], parts[1], others[1]), [x, others[0]])]
+        case "GATHER" if not varies(others[0]) and not settings.BatchDims():
+            return moved(lambda cells: cells.take(others[0], settings.Axis()))
+        case "SLICE":
+            spans = tuple(slice(at, None if size < 0 else at + size) for at, size in zip(*others, strict=True))
+            return moved(lambda cells: cells[spans])
+        case "STRIDED_SLICE" if not settings.Offset():
+            return moved(lambda cells: cells[_strides(settings, *others)])
+        case "SPLIT" | "SPLIT_V" | "UNPACK":
+            axis = settings.Axis() if kind == "UNPACK" else (x if kind == "SPLIT" else others[1]).item()
+            ends = np.cumsum([1 if kind == "UNPACK" else shape[axis] for shape in shapes])[:-1]
+            return [
+                moved(
+                    lambda cells, i=i: np.split(cells, ends, axis)[i].reshape(shapes[i]),
+                    others[0] if kind == "SPLIT" else x,
+                )[0]
+                for i in range(len(shapes))
+            ]
+    raise unsupported(kind)
+
+
+def _updated(whole: Any, part: Any, starts: Any) -> Any:
+    starts, result = np.clip(starts, 0, np.subtract(whole.shape, part.shape)), whole.copy()
+    result[tuple(map(slice, starts, starts + part.shape))] = part
+    return result
+
+
+def _strides(settings: Any, begins: Any, ends: Any, strides: Any) -> tuple[Any, ...]:
+    index: list[Any] = []
+    for axis, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
+        bit = 1 << axis
+        if settings.EllipsisMask() & bit:
+            index.append(...)
+        elif settings.NewAxisMask() & bit:
+            index.append(None)
+        elif settings.ShrinkAxisMask() & bit:
+            index.append(begin)
+        else:
+            index.append(
+                slice(None if settings.BeginMask() & bit else begin, None if settings.EndMask() & bit else end, stride)
+            )
+    return tuple(index)
