@@ -146,7 +146,7 @@ class Network:
                 self._store(after, index, elements, layer.activation(values))
         return Trace(before, after)
 
-    def backward(self, trace: Trace, gradient: Floats) -> dict[int, Floats]:
+    def backward(self, trace: Trace, gradient: Floats, by_next_state: Floats | None = None) -> dict[int, Floats]:
         """From a gradient by the output layers' values, (..., rows, outputs), to that by every source.
 
         A layer's is by its values before the activation.
@@ -155,6 +155,8 @@ class Network:
         gradients = {source: np.zeros((*front, width)) for source, width in self.widths.items()}
         for index, outputs in self.outputs_of.items():
             gradients[index] += gradient[..., outputs]
+        if self.next_state and by_next_state is not None:
+            self.next_state.spread(by_next_state[..., None, None, :], gradients)
         for index, view, elements in reversed(self.schedule):
             layer = self.layers[index]
             by_values = layer.activation.backward(trace.before[index][:, elements], gradients[index][..., elements])

@@ -25,7 +25,7 @@ from qff.quantizer.encode.inputs import encode_inputs
 from qff.quantizer.encode.outputs import encode_outputs
 from qff.quantizer.encode.readers import Column
 from qff.quantizer.fit.rules import RULES
-from qff.quantizer.fit.task import Task
+from qff.quantizer.fit.task import Groups, Task
 from qff.quantizer.place.stages import placed
 from qff.quantizer.sharing import Owners, owners
 
@@ -181,9 +181,13 @@ class _Attempt:
         chosen = np.arange(samples)
         if samples > MOST_SAMPLES:
             chosen = np.sort(np.random.default_rng(0).choice(samples, MOST_SAMPLES, replace=False))
-        importance = found.importances[index][:, chosen]
+        importance = found.importances[index].squared[:, chosen]
         is_padding = view.source == CONSTANTS
         padding = np.take_along_axis(windows[0], is_padding.argmax(axis=0)[None], axis=0)[0] * is_padding.any(axis=0)
+        groups, signed = None, found.importances[index].signed
+        if signed is not None and index in self._by_neuron:
+            values = found.trace.before[index][: found.typical].reshape(signed.shape[1:])
+            groups = Groups(signed, windows[: found.typical].reshape(*signed.shape[1:3], -1), values)
         earlier = zip(self._network.layers[:index], self._widths, strict=False)
         return Task(
             layer=layer,
@@ -195,6 +199,7 @@ class _Attempt:
             values=found.trace.before[index].reshape(samples, -1)[chosen],
             importance=importance if index in self._by_neuron else importance.mean(axis=0, keepdims=True),
             typical=int(np.searchsorted(chosen, found.typical * view.positions)),
+            groups=groups,
             inherits_error=any(bits == 8 and isinstance(each.operation, Dense) for each, bits in earlier),
         )
 

@@ -29,5 +29,5 @@ class Calibration:
         of_layers = []
         for index, layer in enumerate(network.layers):
             self.deviations[index] = self.trace.after[index][: self.typical].reshape(-1, layer.neurons).std(axis=0)
-            of_layers.append(of_neurons(self.importances[index], self.typical * layer.view.positions))
+            of_layers.append(of_neurons(self.importances[index].squared, self.typical * layer.view.positions))
         self.readership = Readership(network, ties, of_layers)

@@ -65,5 +65,5 @@ def _sensitivities(network: Network, box: Box, samples: Samples) -> Floats:
     if not network.chain_weights:
         return 1 / np.maximum(box.cover[1] - box.cover[0], 1e-30)  # So that all count alike.
     rows, typical = box.physical(np.vstack([samples.typical, samples.mixed])), len(samples.typical)
-    importance = of_neurons(importances(network, rows, typical)[0], typical)
+    importance = of_neurons(importances(network, rows, typical)[0].squared, typical)
     return np.sqrt(importance @ network.chain_weights[0] ** 2) * (np.abs(box.counts.gain) if box.counts else 1)

@@ -7,7 +7,7 @@ import numpy as np
 from qff.arrays import Floats
 from qff.network import Network
 from qff.quantizer.calibrate.ranges import Box
-from qff.quantizer.calibrate.sequences import Sequences, draw_sequences
+from qff.quantizer.calibrate.sequences import STRETCH, Sequences, draw_sequences
 
 MIN_ROWS = 16  # Fewer calibration rows say too little about where the inputs lie: the ranges fill in.
 MAX_ROWS = 4096
@@ -23,7 +23,7 @@ _FEWEST_DRAWN, _WINDOWED_VALUES = 64, 1 << 21  # Each position of a window is a 
 class Samples:
     """Rows as the board is given them, each followed by any state. All but the kicked ones lie inside the ranges."""
 
-    typical: Floats  # Calibration rows to fit to, and their neighbours.
+    typical: Floats  # Calibration rows to fit to, and their neighbours. With state, stretches of steps.
     uniform: Floats  # Across the ranges.
     corners: Floats
     held_out: Floats  # The other calibration rows.
@@ -64,8 +64,12 @@ def draw_samples(network: Network, box: Box, calibration: Floats) -> Samples:
         rows = np.vstack([rows, uniform(2 * drawn)]) if made_up else rows
         held = np.arange(len(rows)) % round(1 / HELD_OUT_SHARE) == 1
     seen = rows[:, :inputs] if made_up else np.clip(flat, low, high)
+    if sequences:
+        typical = sequences.stretches(3 * drawn // STRETCH, random)
+    else:
+        typical = box.inside(_with_neighbours(rows[~held][: drawn * 3 // 2], drawn, random))
     return Samples(
-        typical=box.inside(_with_neighbours(rows[~held][: drawn * 3 // 2], drawn, random)),
+        typical=typical,
         uniform=box.inside(with_seen_state(uniform(drawn))),
         corners=box.inside(with_seen_state(_corners(network, box, drawn // 2, random))),
         held_out=box.inside(rows[held]),

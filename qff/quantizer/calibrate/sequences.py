@@ -10,6 +10,7 @@ from qff.quantizer.calibrate.ranges import Box
 
 LONGEST = 2048  # Steps. A longer sequence is cut into pieces, which each start from a reset.
 MOST_STEPS = 1 << 16
+STRETCH = 32  # Steps in a row, over which the fit follows an error.
 STEADY_RUNS, STEADY_STEPS = 32, 1024
 _MADE_UP_RUNS, _MADE_UP_STEPS = 32, 128
 
@@ -20,6 +21,13 @@ class Sequences(NamedTuple):
     rows: Floats
     held_out: Flags  # (sequences, steps)
     steady: Floats  # In each of these, one calibration row is given again and again.
+
+    def stretches(self, count: int, random: np.random.Generator) -> Floats:
+        """The rows of that many stretches, which are not held out. A short sequence stays at its last step."""
+        sequence, start = np.argwhere(~self.held_out)[random.integers((~self.held_out).sum(), size=count)].T
+        last = (~self.held_out).sum(axis=1)[sequence, None] - 1
+        steps = np.clip(start[:, None] - STRETCH // 2, 0, np.maximum(last + 1 - STRETCH, 0)) + np.arange(STRETCH)
+        return self.rows[sequence[:, None], np.minimum(steps, last)].reshape(count * STRETCH, -1)
 
 
 def draw_sequences(

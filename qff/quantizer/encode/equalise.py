@@ -14,7 +14,7 @@ from qff.arrays import Floats
 from qff.quantizer.sharing import Ties
 
 MIN_CODES = 1 << 11  # Across a value's extent.
-MOST_FOR_OTHER_READERS = 2.0  # A sum or a product has no use for coarse codes, and a state adds up their rounding.
+MOST_FOR_OTHER_READERS = 4.0  # Only 8-bit weights have a use for coarse codes, and a state adds up their rounding.
 ROUNDS = 12
 POWER = 8  # The largest weight of a row is stood in for by this norm, which has a gradient.
 FEEDBACK = 0.1  # About how much of the variance of rounded weights is left after error feedback.

@@ -39,11 +39,11 @@ class Readership:
         readers = Readers(
             np.zeros((0, 1)), 16, code_bits, ties, centred=any(self._is_factor(owner, i) for i in reading)
         )
-        if not dense or any(widths[index] == 16 for index in dense):
+        if not (narrow := [index for index in dense if widths[index] == 8]):
             return readers
-        own, others = zip(*(self._weights(owner, index, other) for index in dense), strict=True)
+        own, others = zip(*(self._weights(owner, index, other) for index in narrow), strict=True)
         readers = readers._replace(weights=np.vstack(own), bits=8, others=OtherColumns.stacked(others))
-        return readers if len(dense) == len(reading) else readers._replace(most_factor=MOST_FOR_OTHER_READERS)
+        return readers if len(narrow) == len(reading) else readers._replace(most_factor=MOST_FOR_OTHER_READERS)
 
     def _is_factor(self, owner: int, index: int) -> bool:
         """Whether a product multiplies the owner's values just as they are."""

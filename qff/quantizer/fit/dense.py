@@ -5,7 +5,7 @@ import numpy as np
 from qff.network import operations
 from qff.program import Scale
 from qff.program.stages import Dense
-from qff.quantizer.fit.moments import moments
+from qff.quantizer.fit.moments import moments, over_groups
 from qff.quantizer.fit.refit import refit
 from qff.quantizer.fit.rounding import round_layer
 from qff.quantizer.fit.task import Task
@@ -15,6 +15,11 @@ def fit_dense(dense: operations.Dense, task: Task, before: Scale) -> Dense:
     weights = dense.weights * task.code_scale.step.ravel() / before.step[:, None]
     codes = task.codes.reshape(len(task.codes), -1).astype(np.float64)
     found = moments(weights, codes, (task.values - before.zero) / before.step, task.importance, task.typical)
+    if groups := task.groups:
+        found = over_groups(
+            found,
+            groups._replace(codes=groups.codes.astype(np.float64), values=(groups.values - before.zero) / before.step),
+        )
     if task.inherits_error:  # Otherwise there is only noise to fit.
         found = refit(found)
     rounded, rescale = round_layer(found, task.bits, int(np.abs(task.code_bounds).max()))

@@ -8,6 +8,14 @@ from qff.program import Scale
 from qff.program.windows import Windows
 
 
+class Groups(NamedTuple):
+    """The typical rows, grouped by the output that they reach: a row's positions, or the steps of a stretch."""
+
+    gradients: Floats  # (probes, groups, uses, neurons)
+    codes: Floats | Ints  # (groups, uses, columns)
+    values: Floats  # (groups, uses, neurons)
+
+
 class Task(NamedTuple):
     """A sample is one position of one row. The first ``typical`` samples are like the calibration rows."""
 
@@ -20,4 +28,5 @@ class Task(NamedTuple):
     values: Floats  # (samples, neurons): the float network's, before the activation.
     importance: Floats  # (neurons, samples), or one row for all neurons.
     typical: int
+    groups: Groups | None
     inherits_error: bool  # An earlier layer has 8-bit weights.
