@@ -42,7 +42,7 @@ def _pairs(texts: tuple[str, ...]) -> dict[str, str]:
     for text in (part for each in texts for part in each.split(",")):
         name, output = (part.strip() for part in text.split("="))
         if name in pairs:
-            raise QffError(f"--state is given twice for {name!r}")
+            raise click.ClickException(f"--state is given twice for {name}")
         pairs[name] = output
     return pairs
 

@@ -52,7 +52,10 @@ def choose(outputs: Sequence[ModelOutput], output: str | None, describe: Callabl
             return Choice(offered[0], found[0] if found else None)
         offered = list(outputs)
     problem = f"no output {unknown[0]!r}" if unknown else "several outputs"
-    raise QffError("\n".join([f"the model has {problem}; choose one with --output NAME:", *map(describe, offered)]))
+    lines = [f"the model has {problem}; choose one with --output NAME:", *map(describe, offered)]
+    if (graph := outputs[0].graph) and len(graph.inputs) - len(graph.state) > 1 and not unknown:
+        lines.append("If one of them is an input of the next step, pair the two with --state INPUT=OUTPUT.")
+    raise QffError("\n".join(lines))
 
 
 def _distinct(rules: dict[str, Scores | None]) -> list[Scores]:

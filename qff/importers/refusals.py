@@ -57,6 +57,13 @@ def not_understood(owner: str, noun: str, name: str) -> QffError:
     return QffError(f"{owner} has the {noun} {name!r}, which qff does not understand, and which may change its result")
 
 
+def free_length(name: str) -> QffError:
+    return QffError(
+        f"the length of the input {name!r} is not fixed; export the model with only its batch left free, or run it "
+        "one step at a time with --state"
+    )
+
+
 def training_mode(kind: str) -> QffError:
     return QffError(f"{kind} is set to run as in training, so it gives no one answer; export the model for inference")
 

@@ -1,11 +1,14 @@
 """What the fold makes of graphs: the right function, in few layers."""
 
+import click
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
+from qff.cli.options import import_options
+from qff.errors import QffError
 from qff.network import Decision
 from qff.network.view import CONSTANTS, STATE
 from tests.importers.random_torch import Wired
@@ -172,6 +175,24 @@ def test_a_live_module_is_asked_for_the_shape_of_its_input():
     assert_answers(load(module, input_shape=(1, 1, 4)), rows, answer(module, rows[:, None]))
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_the_batch_may_be_left_free_but_not_the_length_of_a_window(tmp_path, batch_first):
+    module = randomised(Wired(lambda x, f: f(x)[1][0], nn.GRU(3, 4, batch_first=batch_first)))
+    shape, steps = ((1, 5, 3), 1) if batch_first else ((5, 1, 3), 0)
+
+    def with_free(axis):
+        return exported(module, tmp_path, shape, input_names=["x"], dynamic_axes={"x": [axis]})
+
+    assert "the length of the input 'x' is not fixed" in refusal(with_free(steps))
+    expected = [answer(module, row.reshape(shape)) for row in sample(15)]
+    assert_answers(load(with_free(1 - steps)), sample(15), expected)
+
+
+def test_a_recurrence_that_is_too_long_is_refused(tmp_path):
+    module = last_step(nn.LSTM(1, 256, batch_first=True)).eval()
+    assert "too many weights" in refusal(exported(module, tmp_path, (1, 200, 1)))
+
+
 def test_positions_and_channels_that_nothing_reads_are_dropped(tmp_path):
     causal = [nn.ConstantPad1d((4, 0), 0), nn.Conv1d(3, 5, 3, dilation=2), nn.ReLU(), Wired(lambda x: x[:, :4, -1])]
     network = checked(then_dense(4, nn.Conv1d(2, 3, 2), nn.ReLU(), *causal), (2, 32), tmp_path)
@@ -277,6 +298,7 @@ def test_an_image_of_96_by_96_fits_and_much_more_is_refused(tmp_path):
     parts = [nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.AdaptiveAvgPool2d(1)]
     module = then_dense(8, *parts)
     checked(module, (3, 96, 96), tmp_path)
+    checked(then_dense(2, nn.Conv2d(1, 2, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1)), (1, 96, 96), tmp_path)
     assert "too many inputs" in refusal(exported(module, tmp_path, (1, 3, 128, 128)))
     wide = then_dense(8, nn.Conv2d(3, 8, 15, padding=7), nn.AdaptiveAvgPool2d(1))
     assert "too many values in a layer's windows" in refusal(exported(wide, tmp_path, (1, 3, 96, 96)))
@@ -296,3 +318,25 @@ def test_an_image_of_96_by_96_fits_and_much_more_is_refused(tmp_path):
 )
 def test_refusals_name_the_cause(tmp_path, part, words):
     assert words in refusal(exported(part.eval(), tmp_path, (1, 2, 8)))
+
+
+def test_state_on_the_command_line():
+    @click.command()
+    @import_options
+    def command(state, **_):
+        return state
+
+    def parsed(*arguments):
+        return command.main(arguments, standalone_mode=False)
+
+    assert parsed("--state", "h_in=h_out", "--state", " c_in = c_out") == {"h_in": "h_out", "c_in": "c_out"}
+    with pytest.raises(QffError, match="--state takes INPUT=OUTPUT, not 'h_in'"):
+        parsed("--state", "h_in")
+    with pytest.raises(click.ClickException, match="twice for h"):
+        parsed("--state", "h=a", "--state", "h=b")
+
+
+def test_options_that_a_model_has_no_use_for(tmp_path):
+    np.savez(path := tmp_path / "bare.npz", W0=np.ones((2, 3)), b0=np.ones(2))
+    assert "no such graph" in refusal(path, activations="relu", state={"h": "g"})
+    assert "live PyTorch module" in refusal(path, activations="relu", input_shape=(1, 3))

@@ -15,10 +15,10 @@ from qff import limits
 from qff.errors import QffError
 from qff.importers.options import ImportOptions, listed
 from qff.importers.readers.onnx_operators import Node
-from qff.importers.readers.onnx_shapes import freeze_shapes, input_shape
+from qff.importers.readers.onnx_shapes import freeze_shapes, input_shape, with_steps_first
 from qff.importers.record.graph import Graph, ModelOutput, Operator
 from qff.importers.record.operators import FLOAT_TYPES, widened
-from qff.importers.refusals import refuse_lfs_pointer
+from qff.importers.refusals import free_length, refuse_lfs_pointer
 
 
 def read(path: Path, options: ImportOptions) -> list[ModelOutput]:
@@ -64,6 +64,11 @@ def model_outputs(model: onnx.ModelProto, options: ImportOptions, folder: Path |
     opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
     constants = {tensor.name for tensor in proto.initializer}
     inputs = {value.name: input_shape(value, proto) for value in proto.input if value.name not in constants}
+    for name in sorted(with_steps_first(proto) & inputs.keys()):
+        if len(shape := inputs[name]) == 3:
+            if shape[0] is None and not options.state:
+                raise free_length(name)
+            shape[1] = shape[1] or 1
     freeze_shapes(model, inputs)
     load = partial(_tensor, folder=folder)
     steps = [Operator.constant(tensor.name, partial(load, tensor), tensor.dims) for tensor in proto.initializer]

@@ -16,6 +16,18 @@ def input_shape(value: onnx.ValueInfoProto, graph: onnx.GraphProto) -> list[int 
     return shape
 
 
+def with_steps_first(graph: onnx.GraphProto) -> set[str]:
+    """The inputs that reach a recurrence in its own order of axes, in which the batch's comes second."""
+    origins, found = {value.name: {value.name} for value in graph.input}, set[str]()
+    for node in graph.node:
+        if node.op_type in ("RNN", "GRU", "LSTM"):
+            if not any(entry.name == "layout" and entry.i for entry in node.attribute):
+                found.update(*(origins.get(name, ()) for name in node.input[:1]))
+        elif node.op_type not in ("Transpose", "Reshape", "Unsqueeze", "Shape"):
+            origins |= dict.fromkeys(node.output, set[str]().union(*(origins.get(name, ()) for name in node.input)))
+    return found
+
+
 def _width_from_weights(name: str, graph: onnx.GraphProto) -> int | None:
     """An input's size, where the file leaves it free but a layer takes the input as it is."""
     matrices = {tensor.name: tensor.dims for tensor in graph.initializer if len(tensor.dims) == 2}

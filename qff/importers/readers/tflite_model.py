@@ -78,7 +78,7 @@ def read(path: Path, options: ImportOptions) -> list[ModelOutput]:
         names[entry.TensorIndex()] = entry.Name().decode()
 
     flow = _Subgraph(model, data, graph, names)
-    inputs = {str(i): _each(all_tensors[i], "Shape") for i in _each(graph, "Inputs")}
+    inputs = {str(i): _input_shape(all_tensors[i]) for i in _each(graph, "Inputs")}
     # The converter does not keep the order of a model's inputs, so they go by name.
     inputs = dict(sorted(inputs.items(), key=lambda item: by_number(names[int(item[0])])))
     types = {key: _type_name(all_tensors[int(key)]) for key in inputs}
@@ -138,6 +138,15 @@ def _each(table: Any, field: str) -> list[Any]:
     length = getattr(table, f"{field}Length")()
     limits.check_limit(length, limits.MAX_OPERATORS, field.lower())
     return [getattr(table, field)(i) for i in range(length)]
+
+
+def _input_shape(tensor: Any) -> list[int | None]:
+    """A size that the converter left free is 1 in the shape, and -1 in the signature."""
+    shape, signature = _each(tensor, "Shape"), _each(tensor, "ShapeSignature")
+    return [
+        None if size == 1 and signature[axis : axis + 1] == [-1] and 0 < axis < len(shape) - 1 else size
+        for axis, size in enumerate(shape)
+    ]
 
 
 def _type_name(tensor: Any) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
@@ -13,7 +13,7 @@ from qff.errors import QffError
 from qff.importers.record.formulas import recorded, varies
 from qff.importers.record.nodes import Given, Values
 from qff.importers.record.tensor import Tensor
-from qff.importers.refusals import MixesRowsError, named_kind
+from qff.importers.refusals import MixesRowsError, free_length, named_kind
 from qff.network.view import STATE
 
 # Names that exporters make up. They say nothing, and no log has a column of that name.
@@ -28,6 +28,7 @@ _MADE_UP = re.compile(
 _MOVES = {"inputlayer", "identity", "reshape", "flatten", "squeeze", "unsqueeze", "expanddims", "transpose", "permute"}
 _MOVES |= {"slice", "stridedslice", "getitem", "gather", "arrayfeatureextractor", "split", "splitv", "pack", "unpack"}
 _MOVES |= {"concat", "concatenate", "concatenation"}
+_ALONG_AN_AXIS = re.compile("conv|pool|lstm|gru|rnn|bidirectional|while|reduce|mean|sum")
 _TO_FLOAT = {"cast", "shape", "scaler", "dense", "rescaling", "normalization", "batchnormalization", "truedivide"}
 
 
@@ -99,6 +100,7 @@ class Graph:
 
         def run(row: Tensor, batch: int) -> list[Any]:
             self._refuse_integer_arithmetic(operators)
+            self._refuse_free_lengths(shapes, operators)
             values = _side_by_side(row, shapes, batch) | self._state_tensors(row, batch)
             values = evaluate(operators, values)
             if self.state:
@@ -124,6 +126,14 @@ class Graph:
         ]
         unordered = None if self.keeps_order else dict(zip(labels, groups, strict=True))
         return replace(output, input_names=tuple(chain(*groups)), unordered_inputs=unordered)
+
+    def _refuse_free_lengths(self, keys: Iterable[str], operators: Sequence[Operator]) -> None:
+        """A free axis is taken as 1, which is right for a batch or a step, but not for a window."""
+        if self.state or not any(_ALONG_AN_AXIS.search(_plain_kind(operator)) for operator in operators):
+            return
+        for key in keys:
+            if len(self.inputs[key]) > 2 and None in self.inputs[key][1:]:
+                raise free_length(self.labels.get(key, key))
 
     def _state_tensors(self, row: Tensor, batch: int) -> dict[str, Tensor]:
         shapes = {key: _known(key, self.inputs[key]) for key in self.state}

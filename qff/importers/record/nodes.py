@@ -184,13 +184,15 @@ class Record:
         self.starts = [0]  # Each node's first cell, then the number of cells.
         self.next_state: Values | None = None
         self.carried: list[Ints] = []  # Cells that a recurrence hands to its next step, if it has one.
-        self._values_held = 0
+        self._values_held = self._weights = 0
         self._sums: dict[Any, Values] = {}
 
     def add(self, node: Node) -> Values:
         self._values_held += node.size + (node.reads.cells.size if isinstance(node, Elementwise | Windowed) else 0)
         limits.check_limit(self._values_held, limits.MAX_RECORDED_VALUES, "values that the operators read and write")
         limits.check_limit(len(self.nodes) + 1, limits.MAX_RECORDED_OPERATORS, "operators, with recurrence written out")
+        self._weights += node.weights.size if isinstance(node, Weighted) else 0
+        limits.check_limit(self._weights, limits.MAX_RECORDED_WEIGHTS, "weights, with recurrence written out")
         self.nodes.append(node)
         self.starts.append(self.starts[-1] + node.size)
         return Values.of(np.arange(*self.starts[-2:]))

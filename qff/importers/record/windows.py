@@ -108,6 +108,9 @@ def reduce(kind: str, x: Tensor, axes: ArrayLike | None, keeps_axes: bool) -> Te
     taps = math.prod(x.shape[axis] for axis in chosen)
     rest = [axis for axis in range(len(x.shape)) if axis not in chosen]
     shape = [1 if axis in chosen else size for axis, size in enumerate(x.shape) if keeps_axes or axis in rest]
+    if taps > limits.MAX_WIDTH and sum(x.shape[axis] > 1 for axis in chosen) > 1:  # Too many for one neuron.
+        longest = max(chosen, key=x.shape.__getitem__)
+        return reduce(kind, reduce(kind, x, longest, keeps_axes=True), chosen, keeps_axes)
     channels = x.width // taps
     if x.batch > 1 or channels > limits.MAX_WIDTH:
         channels = x.shape[rest[-1]] if rest and rest[-1] else 1
