@@ -43,7 +43,7 @@ def boot_with(firmware: Path, core: str, model: Model) -> Board:
         return boot(firmware, core, Path(folder))
 
 
-def show(section: str, columns: Sequence[str], rows: Iterable[Iterable[str]], write: bool) -> None:
+def show(section: str, columns: Sequence[str], rows: Iterable[Iterable[str]], write: bool, page: Path = PAGE) -> None:
     """Prints a table as its rows come. With ``write``, it replaces the one in that section of the page."""
     lines = []
 
@@ -56,5 +56,5 @@ def show(section: str, columns: Sequence[str], rows: Iterable[Iterable[str]], wr
     for row in rows:
         add(row)
     if write:
-        before, heading, after = PAGE.read_text().partition(f"## {section}\n")
-        PAGE.write_text(before + heading + re.sub(r"(?m)(^\|.*\n)+", "".join(lines), after, count=1))
+        before, heading, after = page.read_text().partition(f"## {section}\n")
+        page.write_text(before + heading + re.sub(r"(?m)(^\|.*\n)+", "".join(lines), after, count=1))

@@ -275,6 +275,14 @@ def test_tightness(graph, most):
     assert proof.reason is proof.step_bound is None
 
 
+@pytest.mark.parametrize("graph", [graphs.two_heads, graphs.gru_step, graphs.lstm_step])
+def test_a_certificate_reaches_through_products(graph):
+    network, program = built(graph)
+    box = Span(*(end[None] for end in Start(program).ranges))
+    plain, certified = (bounds_over(network, program, box, flag).bound for flag in (False, True))
+    assert (certified < 0.75 * plain).all()
+
+
 def test_the_margin_is_about_the_scores_alone():
     network, program = built(graphs.two_heads)
     proof = prove(network, program, 0.05)

@@ -67,11 +67,11 @@ def padded():
     return replace(network, layers=(copy, reader), output_layers=(1,)), Program.of_layers(program.inputs, [first, last])
 
 
-def normalised(centred=False, floor=1, epsilon=1 / 4):
+def normalised(centred=False, floor=1, epsilon=1 / 4, channels=4):
     def stage(windows):
         return stages.Normalise(None if centred else 0, floor, windows=windows)
 
-    return single(operations.Normalise(centred, epsilon), stage, [range(4)], 2.0**-14)
+    return single(operations.Normalise(centred, epsilon), stage, [range(channels)], math.sqrt(channels) / 2**15)
 
 
 def pooled():
@@ -149,3 +149,15 @@ def test_leaving_a_source_out_of_the_proof_is_caught(source, monkeypatch):
     monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError, match="passes the proven"):
         check_each_row(*case, rows)
+
+
+@pytest.mark.parametrize("centred", [False, True])
+@pytest.mark.parametrize("floor", [1, 3, 1000, 32767, 1 << 22])
+@pytest.mark.parametrize("channels", [1, 4, 64])
+def test_a_normalisation_stays_within_its_rounding_at_every_size(centred, floor, channels):
+    random = np.random.default_rng(0)
+    rows = random.uniform(-1, 1, (200, channels)) ** random.choice([1, 9], (200, 1)) * 2 ** random.uniform(
+        0, 16, (200, 1)
+    )
+    rows = np.rint(rows + random.choice([0, 0, -31000], (200, 1))).clip(-32000, 32000)
+    check_each_row(*normalised(centred, floor, floor**2 / channels, channels), rows)

@@ -66,6 +66,30 @@ def test_symbols_cancel_by_name_and_not_by_position(other):
     assert a.plus(b).minus(a).minus(b).tightened().span.size < 1e-9
 
 
+def test_the_doubts_of_a_radius_cover_what_it_stands_for():
+    """The certificate rests on this. Each sample picks every unknown, at its ends too."""
+    random, count = np.random.default_rng(0), 20_000
+
+    def anywhere(span):
+        return span.middle + span.half * random.uniform(-2, 2, (count, 1)).clip(-1, 1)
+
+    def around(middle, half):
+        return Span.around(np.array([[middle]]), np.array([[half]]))
+
+    symbols = [anywhere(around(0, 1)) for _ in range(2)]
+    noises, gains = [around(0.1, 0.2), around(0, 0.05)], [around(0.5, 0.5), around(-1, 2), around(-0.3, 0.1)]
+    first, second = (independent(order).shifted(noise).times_any(gains[order]) for order, noise in enumerate(noises))
+    forms = first.plus(second).times(np.array([-3.0])).times_any(gains[2])
+    values = -3 * anywhere(gains[2]) * sum((symbols[i] + anywhere(noises[i])) * anywhere(gains[i]) for i in range(2))
+
+    def linear_part(forms):
+        return forms.centre + sum(terms[0] * symbols[name.order] for name, terms in forms.terms.items())
+
+    allowed = forms.radius + sum(doubt.gain * np.abs(linear_part(doubt.forms)) - doubt.excess for doubt in forms.doubts)
+    assert 0.8 < (np.abs(values - linear_part(forms)) / allowed).max() <= 1
+    assert allowed.min() < forms.radius / 3
+
+
 def encloses_exact_arithmetic():
     random = np.random.default_rng(0)
     x, exact = random.normal(0, 1e6, (1, 30)), np.vectorize(Fraction)

@@ -25,33 +25,34 @@ class Ascent:
         linked = sum(link.gains.shape[2] for link in links)
         self.work += CERTIFYING_A_BATCH + boxes * count * certificate_work(symbols, constraints.coupled, linked)
         weights, lengths = _ascend(constraints, targets)
-        later_links = sum((np.arange(symbols) < link.gains.shape[1] for link in links), np.zeros(symbols))
-        return Multipliers([weights * margin**later_links for margin in _MARGINS], lengths)
+        starts = np.unique([link.gains.shape[1] for link in links])  # Of the symbols of each layer that has links.
+        later_layers = (np.arange(symbols)[:, None] < starts).sum(axis=1)
+        return Multipliers([weights * margin**later_layers for margin in _MARGINS], lengths)
 
 
-def _ascend(constraints: Constraints, targets: Floats) -> tuple[Floats, Floats]:
+def _ascend(constraints: Constraints, targets: Floats) -> tuple[Floats, list[Floats]]:
     """Each symbol is a short vector that turns to its gradient."""
     floors = constraints.floors[:, None].astype(np.float32)
     links = [(own, link.astype(np.float32), (_BLUR * link**2).astype(np.float32)) for own, link in constraints.links]
     pull: Rough = np.random.default_rng(0).standard_normal((RANK, 1, 1, targets.shape[2]), np.float32)
     pull = np.broadcast_to(pull / _norm(pull), (RANK, *targets.shape))
-    lengths, weights = np.zeros((2, *targets.shape), np.float32)
     for _ in range(SWEEPS):
-        vectors, sums = pull * floors, []
+        vectors, reach, sums, lengths = pull * floors, np.broadcast_to(floors, targets.shape).copy(), [], []
         for own, link, blur in links:
             earlier = link.shape[1]
             sums.append(_times(vectors[..., :earlier], link))
-            lengths[..., own] = _norm(sums[-1], (floors + lengths)[..., :earlier] ** 2 @ blur)
-            vectors[..., own] += pull[..., own] * lengths[..., own]
+            lengths.append(_norm(sums[-1], reach[..., :earlier] ** 2 @ blur))
+            reach[..., own] += lengths[-1]
+            vectors[..., own] += pull[..., own] * lengths[-1]
         pull, noise = np.zeros_like(vectors), (_BLUR * targets**2).astype(np.float32)
         pull[0] = targets
-        for (own, link, blur), total in zip(links[::-1], sums[::-1], strict=True):
+        for (own, link, blur), total, length in zip(links[::-1], sums[::-1], lengths[::-1], strict=True):
             earlier, weight = link.shape[1], _norm(pull[..., own], noise[..., own])
-            pull[..., :earlier] += _times(total * (weight / lengths[..., own]), link.swapaxes(1, 2))
+            pull[..., :earlier] += _times(total * (weight / length), link.swapaxes(1, 2))
             noise[..., :earlier] += weight**2 @ blur.swapaxes(1, 2)
         weights = _norm(pull, noise)
         pull /= weights
-    return weights.astype(float), lengths.astype(float)
+    return weights.astype(float), [length.astype(float) for length in lengths]
 
 
 def _norm(vectors: Rough, noise: Rough | float = 0.0) -> Rough:

@@ -7,7 +7,7 @@ the error before it, so ``|x| <= t + |a @ symbols|``. For any ``y > 0``, Cauchy-
 
 A sum of these with weights ``g > 0`` reads ``symbols @ H @ symbols <= g @ t``. If ``H`` has a Cholesky factor ``L``,
 then ``|c @ symbols| <= norm(solve(L, c)) * sqrt(g @ t)``. Any such ``g`` and ``y`` are sound, so a heuristic proposes
-them.
+them. A symbol of a product has several such doubts, each with its own ``a`` and ``y``.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,14 +20,6 @@ from qff.proof.sound.forms import Forms, Name, Paired
 from qff.proof.sound.span import UNDERFLOW, Span, slack
 
 _CORNER = 1e100  # Keeps the border of the matrix from stopping its factorisation.
-
-
-class Origin(NamedTuple):
-    """A result with its new symbols. Unless it is the inputs, its error is ``slopes`` times ``error_before``."""
-
-    result: Paired
-    slopes: Span | None
-    error_before: Forms | None
 
 
 class Link(NamedTuple):
@@ -46,35 +38,35 @@ class Constraints(NamedTuple):
 
 
 class Multipliers(NamedTuple):
-    """For each (box, target, symbol)."""
+    """Each array is (box, target, symbol)."""
 
     weights: list[Floats]  # Choices of ``g``, the best first.
-    lengths: Floats  # ``y``, or 0 for a symbol without a link.
+    lengths: list[Floats]  # ``y``, for the own symbols of each link.
 
 
 Proposer = Callable[[Constraints, Floats], Multipliers]
 
 
 class Certifier:
-    def __init__(self, origins: Sequence[Origin], proposer: Proposer) -> None:
+    """``results`` are all that have symbols so far, in their order."""
+
+    def __init__(self, results: Sequence[Paired], proposer: Proposer) -> None:
         self._proposer, self._places = proposer, dict[Name, slice]()
-        boxes, count = np.arange(len(origins[0].result.error.centre)), 1
+        boxes, count = np.arange(len(results[0].error.centre)), 1
         floors, links = [np.ones((1, len(boxes)))], []
-        for (value, error), slopes, before in origins:
+        for value, error in results:
             assert value.new and error.new
             earlier = count
             for new in (value.new, error.new):
                 self._places[new.name] = slice(count, count + len(new.radii))
                 floors.append(np.ones_like(new.radii))
                 count += len(new.radii)
-            if slopes and before:
-                name, neurons, radii, _ = error.new
-                gain = slopes.half[boxes, neurons] / radii
-                parts = before.span.size, before.radius, before.size
-                size, radius, whole = (gain * part[boxes, neurons] for part in parts)
-                floors[-1] = np.maximum(1 - size, 0) + radius + slack(1 + whole)
-                gains = np.take_along_axis(self._terms(before, earlier), neurons.T[:, None], 2) * gain.T[:, None]
-                links.append(Link(self._places[name], gains))
+            name, neurons, radii, _ = error.new
+            for forms, gain, excess in error.doubts:
+                size = gain * (forms.size + forms.span.size)
+                floors[-1] += (slack(error.radius + size) - excess)[boxes, neurons] / radii
+                terms = np.take_along_axis(self._terms(forms, earlier), neurons.T[:, None], 2)
+                links.append(Link(self._places[name], terms * (gain[boxes, neurons] / radii).T[:, None]))
         self._constraints = Constraints(np.ascontiguousarray(np.concatenate(floors).T), links)
 
     def narrowed(self, forms: Forms) -> Forms:
@@ -85,7 +77,7 @@ class Certifier:
         reach = np.full(forms.centre.shape, np.inf)
         for at in np.ndindex(reach.shape):
             for choice in weights:
-                reach[at] = self._reach(at[0], targets[at], choice[at], lengths[at])
+                reach[at] = self._reach(at[0], targets[at], choice[at], [own[at] for own in lengths])
                 if reach[at] < np.inf:
                     break
         reach = reach * unit[..., 0] + forms.radius + slack(forms.size)
@@ -99,18 +91,21 @@ class Certifier:
             terms[self._places[name]] = own
         return terms.swapaxes(0, 1)
 
-    def _reach(self, box: int, target: Floats, weights: Floats, lengths: Floats) -> float:
+    def _reach(self, box: int, target: Floats, weights: Floats, lengths: list[Floats]) -> float:
         """A bound on ``abs(target @ symbols)``, which is infinite unless these multipliers certify one."""
         floors, links, coupled = self._constraints.floors[box], self._constraints.links, self._constraints.coupled
-        if not ((weights > 0) & (lengths >= 0)).all():
+        if not all((each > 0).all() for each in (floors, weights, *lengths)):
             return np.inf
-        diagonal = weights / (floors + lengths)
+        totals = floors.copy()
+        for link, length in zip(links, lengths, strict=True):
+            totals[link.own] += length
+        diagonal = weights / totals
 
         # With the target as a border, the last row of the factor is solve(L, target).
         matrix, size = np.diag(np.append(diagonal[:coupled], _CORNER)), diagonal.sum()
         matrix[-1, :-1] = matrix[:-1, -1] = target[:coupled]
-        for own, gains in links:
-            scaled = gains[box] * np.sqrt(weights[own] / lengths[own])
+        for (own, gains), length in zip(links, lengths, strict=True):
+            scaled = gains[box] * np.sqrt(weights[own] / length)
             matrix[: len(scaled), : len(scaled)] -= scaled @ scaled.T
             size += np.square(np.abs(scaled).sum(axis=0)).sum()
         try:

@@ -6,6 +6,7 @@ operation, and then
     through an activation:  error' = (some slope of the activation) * error + the curve's own error
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from qff.network import Network
 from qff.program import Program
 from qff.program.stages import Curve, Softmax
 from qff.proof.sound import softmax
-from qff.proof.sound.certificate import Certifier, Origin, Proposer
+from qff.proof.sound.certificate import Certifier, Proposer
 from qff.proof.sound.curves import Activated, CurveError
 from qff.proof.sound.forms import TOO_LARGE, Forms, Name, Paired
 from qff.proof.sound.outputs import OutputError
@@ -77,13 +78,13 @@ class Difference:
             CONSTANTS_ORDER: Paired(Forms.of(Span(constants, constants)), Forms.of(Span(0 * constants, 0 * constants))),
             START_ORDER: self._named(START_ORDER, self.start.over(boxes), everything, everything),
         }
-        origins, turns = [Origin(results[START_ORDER], None, None)], []
+        with_symbols, turns = [results[START_ORDER]], []
         bound = np.empty((count, self.network.outputs))
         may_clip, must_clip = np.zeros((2, count), bool)
         for reading in self.readings:
             layer, own = self.layers[reading.layer], self.network.outputs_of.get(reading.layer)
             before = self._operated(reading, results)
-            certifier = Certifier(origins, proposer) if proposer and own else None
+            certifier = Certifier(with_symbols, proposer) if proposer and own else None
             after = self._activated(reading, before, certifier)
             may_clip, must_clip = may_clip | after.may_clip, must_clip | after.must_clip
             if own:
@@ -94,8 +95,10 @@ class Difference:
                 # A neuron that is straight across the box needs no new symbol for its value, nor a flat one any.
                 rises = after.slopes.size > 0
                 bends = after.slopes.half > 0 if layer.rule.linear else rises
-                results[reading.order] = result = self._named(reading.order, result, bends, rises)
-                origins += [Origin(result, after.slopes, before.error)] if proposer else []
+                result = self._named(reading.order, result, bends, rises)
+                if proposer:
+                    with_symbols.append(result)
+                results[reading.order] = Paired(result.value, replace(result.error, doubts=()))  # Frees memory.
             turns.append(_summary(before, after.slopes, result))
             for order in reading.pieces:
                 if self._last_reader[order] == reading.order:

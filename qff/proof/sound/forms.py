@@ -32,6 +32,21 @@ class NewSymbols(NamedTuple):
         return (self.neurons[..., None] == neurons) * self.radii[..., None]
 
 
+class Doubt(NamedTuple):
+    """A part of a radius that stands for some other ``forms`` times anything within ``±gain``.
+
+    That is at most ``gain * abs(centre + sum(term * symbol))`` of those forms, plus ``gain`` times their own radius.
+    The radius had to allow for ``gain`` times their whole span instead, which is ``excess`` more than the second part.
+    """
+
+    forms: "Forms"
+    gain: Floats
+    excess: Floats
+
+    def times(self, size: Floats) -> "Doubt":
+        return Doubt(self.forms, size * self.gain, size * self.excess)
+
+
 class LinearMap(Protocol):
     """Acts along the last axis."""
 
@@ -56,7 +71,9 @@ class Forms:
     radius: Floats
     span: Span
     size: Floats  # At least abs(centre) + sum(abs(term)) + radius.
-    new: NewSymbols | None = None  # May take the place of the radius. To ignore them is sound too.
+    # Both of these say more about the radius. To ignore them is sound too.
+    doubts: tuple[Doubt, ...] = ()
+    new: NewSymbols | None = None  # They may take its place.
 
     @classmethod
     def of(cls, span: Span) -> "Forms":
@@ -113,7 +130,8 @@ class Forms:
         size = self.size + other.size
         radius = self.radius + other.radius + slack(size)
         span = self.span.plus(other.span)
-        return Forms(self.centre + other.centre, self.terms | other.terms | common, radius, span, size + slack(size))
+        terms, doubts = self.terms | other.terms | common, self.doubts + other.doubts
+        return Forms(self.centre + other.centre, terms, radius, span, size + slack(size), doubts)
 
     def minus(self, other: "Forms") -> "Forms":
         return self.plus(other.times(-np.ones(1)))
@@ -122,18 +140,21 @@ class Forms:
         """These values plus anything in ``by``."""
         size = self.size + by.size
         radius = self.radius + by.half + slack(size)
-        return Forms(self.centre + by.middle, self.terms, radius, self.span.plus(by), size + slack(size))
+        return Forms(self.centre + by.middle, self.terms, radius, self.span.plus(by), size + slack(size), self.doubts)
 
     def times(self, gain: Floats) -> "Forms":
         size = np.abs(gain) * self.size
         radius = np.abs(gain) * self.radius + slack(size)
         terms = {name: gain * own for name, own in self.terms.items()}
-        return Forms(gain * self.centre, terms, radius, self.span.scaled(gain, ZERO), size + slack(size))
+        doubts = tuple(doubt.times(np.abs(gain)) for doubt in self.doubts)
+        return Forms(gain * self.centre, terms, radius, self.span.scaled(gain, ZERO), size + slack(size), doubts)
 
     def times_any(self, gains: Span) -> "Forms":
-        """These values times anything in ``gains``. The certificate relies on the form of ``doubt``."""
-        doubt = gains.half * self.span.size + slack(gains.size * self.span.size)
-        return self.times(gains.middle).shifted(Span(-doubt, doubt)).within(gains.times(self.span))
+        """These values times anything in ``gains``."""
+        reach = gains.half * self.span.size + slack(gains.size * self.span.size)
+        forms = self.times(gains.middle).shifted(Span(-reach, reach)).within(gains.times(self.span))
+        earlier = (doubt.times(gains.size) for doubt in self.doubts)  # Their radius met the middle and the half.
+        return replace(forms, doubts=(*earlier, Doubt(self, gains.half, gains.half * (self.span.size - self.radius))))
 
     def product(self, other: "Forms") -> "Forms":
         """With ``a`` and ``b`` the middles of the spans, ``x * y = b * x + a * y - a * b + (x - a) * (y - b)``."""
