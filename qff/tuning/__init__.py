@@ -33,6 +33,7 @@ _MOST_ROUNDS = 10  # Deeper networks widen several layers at a time.
 _COST_OF_KICKS = 4  # About the most by which their headroom multiplies a bound.
 _SHORT_PROOF = 1.5e9  # In units of work.
 _HOPEFUL = 1.6  # About the most by which the rest of the work divides a short proof's bound.
+_NOT_HOPELESS = 20  # The same, with a wide margin, where giving up leaves the model unproven.
 
 
 @dataclass(frozen=True)
@@ -176,14 +177,15 @@ class _Tuner:
         return self._with_wide(trial, narrow[:enough])
 
     def _is_proven(self, trial: Trial) -> bool:
-        """Spares the whole proof where the error found, or a short proof of 8-bit weights, leaves it no hope."""
+        """Spares the whole proof where the error found, or a short proof, leaves it no hope."""
         effort = self._goal.proof_effort
         trial.explore()
         if self._share_found(trial) > 1 or (self._auto and not trial.fits() and 8 in trial.widths):
             return False
-        if 8 in trial.widths and self._auto:
+        may_widen = 8 in trial.widths and self._auto
+        if may_widen or not self._quantizer.network.chain_weights:
             self._prove(trial, effort * min(1, _SHORT_PROOF / allowed_work(self._quantizer.network, 1)))
-            if self._share_proven(trial) > _HOPEFUL:
+            if self._share_proven(trial) > (_HOPEFUL if may_widen else _NOT_HOPELESS):
                 return False
         self._prove(trial, effort)
         return self._share_proven(trial) <= 1

@@ -39,6 +39,7 @@ class Mixtures:
         first, second = random.integers(len(self._ends), size=(2, count))
         first[: count // 4] = random.choice(outliers, count // 4)
         self._starts = Places(first, second, random.random(count))
+        self._by_chance = self._starts._replace(share=self._starts.share.copy())
         if budget.probabilities:
             self._move_to_boundaries(lambda places: budget.classes(self._network.answers(self._physical(places))))
 
@@ -47,6 +48,11 @@ class Mixtures:
         return self._given(
             self._starts.picked(np.arange(0, len(self._starts.share), max(len(self._starts.share) // count, 1)))
         )
+
+    def worst_by_chance(self, score: Callable[[Floats], Floats]) -> Floats:
+        """Of the first draw alone, before any place was moved."""
+        rows = self._given(self._by_chance)
+        return rows[score(rows).argmax()]
 
     def search(self, score: Callable[[Floats], Floats]) -> Floats:
         """The row with the highest ``score``, after drawing more and more rows round the highest so far."""
