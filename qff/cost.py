@@ -47,7 +47,7 @@ def kernel_cycles(file: Layout, core: Core) -> float:
     return sum(
         times * cost
         for stage in stages_that_run(file)
-        for times, cost in zip(work(stage, core.columns_at_once), core.stages[stage.op], strict=True)
+        for times, cost in zip(work(stage, core.columns_at_once), core.stages.get(stage.op, (0, 0, 0)), strict=True)
     )
 
 
@@ -57,4 +57,6 @@ def cycles(file: Layout, core: Core) -> int:
 
 def working_bytes(file: Layout) -> int:
     """The heap that a loaded model takes besides its file."""
-    return 4 * (sum(file.widths()) + file.inputs + file.outputs) + _NET_OVERHEAD_BYTES
+    graph = file.graph
+    words = (graph.cells + graph.constants) // 2 + graph.window + graph.values if graph else sum(file.widths())
+    return 4 * (words + file.inputs + file.outputs) + _NET_OVERHEAD_BYTES

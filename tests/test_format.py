@@ -1,17 +1,22 @@
+from dataclasses import fields, is_dataclass
+
 import numpy as np
 import pytest
 
-from qff import QffError
+from qff import Model, QffError
 from qff.format.contents import Contents
 from qff.format.reader import decode
+from qff.format.records import KIND_OF_STAGE
 from qff.format.writer import encode
-from qff.program import IntegerLayer, LayerScales, Program, Scale
+from qff.program import IntegerLayer, LayerScales, Program, Scale, stages
 from qff.program.stages import Dense, Inputs, Outputs, Rescale
 from qff.program.stages.stage import OverflowRisk
-from qff.program.windows import Windows
+from qff.program.windows import PADDING, Windows
 from qff.proof import Proof
+from qff.report.summary import summarize
 from tests.device.conftest import EMULATED
-from tests.device.draws import draw_model
+from tests.device.draws import draw_model, graph_contents
+from tests.graphs import GRAPHS
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import run_script
 from uqff import load
@@ -38,6 +43,40 @@ def test_reading_and_writing_again_changes_nothing():
     for seed in range(40):
         data = draw_model(seed).data
         assert encode(decode(data)) == data
+
+
+def test_every_kind_of_stage_has_a_record():
+    abstract_or_apart = {"Stage", "Operation", "Rescale", "Inputs", "Repeat"}
+    assert {kind.__name__ for kind in KIND_OF_STAGE} == set(stages.__all__) - abstract_or_apart
+
+
+def assert_same(read, written):
+    if isinstance(written, Windows):  # Only the padding that is used counts, and a dense stage's taps are one row.
+        assert read.positions == written.positions
+        assert np.array_equal(read.addresses.ravel(), written.addresses.ravel())
+        memory = np.full((1, written.addresses.max() + 2), PADDING)
+        assert np.array_equal(read.read(memory).ravel(), written.read(memory).ravel())
+    elif isinstance(written, Scale):
+        assert np.allclose([read.step, read.zero], np.broadcast_arrays(written.step, written.zero), 1e-6, 0)
+    elif is_dataclass(written):
+        assert type(read) is type(written)
+        for field in fields(written):
+            assert_same(getattr(read, field.name), getattr(written, field.name))
+    elif isinstance(written, tuple):
+        for pair in zip(read, written, strict=True):
+            assert_same(*pair)
+    else:
+        assert np.array_equal(read, written)
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.parametrize(("bits", "counts"), [(8, False), (16, True)])
+def test_a_graph_is_read_as_it_was_written(graph, bits, counts):
+    contents = graph_contents(graph, bits, counts)
+    data = encode(contents)
+    assert_same(decode(data), contents)
+    assert encode(decode(data)) == data
+    assert summarize(Model(data))["flash_bytes"] == len(data)
 
 
 def test_tiles_lie_in_the_documented_order():

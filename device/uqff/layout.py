@@ -8,6 +8,10 @@ try:
 except ImportError:
     from .checksum import crc32  # type: ignore[assignment]
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 MAGIC = b"\x89QFF"
 VERSION = 2  # The newest. Every one from 1 is read.
 HEADER = "<4sIIIIHHIIII"
@@ -23,10 +27,12 @@ NOT_FINITE = 4
 DISTURBED = 16
 
 FLOATS_IN, COUNTS_IN, DENSE8, DENSE16, CLAMP, TABLE, S_CURVE, SOFTMAX, FINISH, FLOATS_OUT, COUNTS_OUT = range(11)
+GRAPH = 11  # Starts every file that is not a dense chain. graph.py has the ops after it.
 
 TABLE_FRACTION_BITS = 11
 S_CURVE_SEGMENTS = 512
 EXP_INDEX_BITS = 7
+SELF_TEST_STEPS = 3  # For a model with state.
 
 # For each op, in order: whether it leaves codes rather than values, and its bytes of payload for each of count.
 RULES = (
@@ -47,9 +53,20 @@ RULES = (
 Stage = namedtuple("Stage", "op shift below above count size top centre table_at payload_at")  # type: ignore[misc]
 
 
-def _require(condition: object) -> None:
+def require(condition: object) -> None:
     if not condition:
         raise ValueError("damaged .qff file: its parts do not fit together")
+
+
+def check_activation(data: memoryview, stage: Stage, end: int) -> None:
+    op, shift, below, above, count, size, _, _, table, _ = stage
+    if op == SOFTMAX:
+        require(count <= 1024 and shift <= 11 and table % 4 == 0 and table + 516 <= end)
+        powers = unpack_from("<129I", data, table)
+        require(powers[0] == max(powers) == 2 * min(powers) == 1 << 20)  # So that no sum is 0.
+    else:
+        require(count % 4 == 0 and not (below | above) & ~CLIPPED and (op != S_CURVE or size == S_CURVE_SEGMENTS))
+        require(not size if op == CLAMP else size and table % 4 == 0 and table + 2 * size + 2 <= end)
 
 
 def _read_stages(data: memoryview, end: int) -> "list[Stage]":
@@ -57,31 +74,28 @@ def _read_stages(data: memoryview, end: int) -> "list[Stage]":
     at = HEADER_SIZE
     op = codes = values = 0  # How many of each the stage before has left.
     while op != FLOATS_OUT and op != COUNTS_OUT:
-        _require(at + STAGE_SIZE <= end)
+        require(at + STAGE_SIZE <= end)
         after_finish = op == FINISH
         op, shift, below, above, count, size, top, centre, table = unpack_from(STAGE, data, at)
-        _require(op < len(RULES) and count and shift < 32 and not (below | above) & ~CLIPPED)
-        _require((op <= COUNTS_IN) == (at == HEADER_SIZE) and (len(stages) != 1 or DENSE8 <= op <= DENSE16))
+        require(op < len(RULES) and count and shift < 32)
+        require((op <= COUNTS_IN) == (at == HEADER_SIZE) and (len(stages) != 1 or DENSE8 <= op <= DENSE16))
         leaves_codes, bytes_each = RULES[op]
         table += at
         at += STAGE_SIZE
         stages.append(Stage(op, shift, below, above, count, size, top, centre, table, at))
         if DENSE8 <= op <= DENSE16:
-            _require(0 < size == codes and count % (4 if op == DENSE8 else 2) == 0)
+            require(0 < size == codes and count % (4 if op == DENSE8 else 2) == 0)
             bytes_each += size if op == DENSE8 else 2 * size
         elif CLAMP <= op <= S_CURVE:
-            _require(count == values and count % 4 == 0 and (op != S_CURVE or size == S_CURVE_SEGMENTS))
-            _require(op == CLAMP or (size and table % 4 == 0 and table + 2 * size + 2 <= end))
+            require(count == values)
         elif op > COUNTS_IN:  # Any other reads count values. A finish may have written all of its own as outputs.
-            _require(count <= (codes if op == FINISH and shift else values) and (count == values or not after_finish))
-        if op == SOFTMAX:
-            _require(count <= 1024 and shift <= 11 and table % 4 == 0 and table + 516 <= end)
-            powers = unpack_from("<129I", data, table)
-            _require(powers[0] == max(powers) == 2 * min(powers) == 1 << 20)  # So that no sum is 0.
+            require(count <= (codes if op == FINISH and shift else values) and (count == values or not after_finish))
+        if CLAMP <= op <= SOFTMAX:
+            check_activation(data, stages[-1], end)
         at += count * bytes_each
         codes = count + (count & 1) if leaves_codes else 0
         values = 0 if leaves_codes else count
-    _require(at <= end)
+    require(at <= end)
     return stages
 
 
@@ -100,27 +114,38 @@ class Layout:
             raise ValueError("damaged or truncated .qff file: %d bytes instead of %d" % (len(data), length))
         if checksum != crc32(data[CHECKED_FROM:]):
             raise ValueError("damaged .qff file: wrong checksum")
-        _require(self.version and self.errors_at <= self.names_at <= self.notes_at <= length)
+        require(self.version and self.errors_at <= self.names_at <= self.notes_at <= length)
         self.data = data
-        self.stages = _read_stages(data, self.errors_at)
-        first, last = self.stages[0], self.stages[-1]
-        self.inputs, self.outputs = first.count, last.count
-        self.counts_in, self.counts_out = first.op == COUNTS_IN, last.op == COUNTS_OUT
-        _require(self.errors_at + 4 * self.outputs == self.names_at)
+        self.graph = None
+        if length > HEADER_SIZE and data[HEADER_SIZE] == GRAPH:
+            from .graph import Graph
 
-    def names(self, section: int) -> tuple[str, ...]:
+            self.graph = graph = Graph(data, self.errors_at)
+            self.stages, self.outputs, self.counts_out = graph.stages, graph.outputs, graph.counts_out
+        else:
+            self.stages = stages = _read_stages(data, self.errors_at)
+            self.outputs, self.counts_out = stages[-1].count, stages[-1].op == COUNTS_OUT
+        first = self.stages[bool(self.graph)]
+        self.inputs, self.counts_in = first.count, first.op == COUNTS_IN
+        require(self.errors_at + 4 * self.outputs == self.names_at)
+
+    def names(self, section: int) -> "Sequence[str]":
         """Those of the inputs (0), the outputs (1) or the classes (2)."""
         sections = bytes(self.data[self.names_at : self.notes_at]).split(b"\0")
-        _require(len(sections) == 3)
+        require(len(sections) == 3)
+        if self.graph and section < 2 and not sections[section]:
+            return self.graph.sequence(("xy"[section] + "{}").format, self.outputs if section else self.inputs)
         return tuple(str(sections[section], "utf-8").split("\n")) if sections[section] else ()
 
     def widths(self) -> tuple[int, int]:
-        """The most codes, and the most wide values, that a run holds at once."""
+        """The most codes, and the most wide values, that a chain holds at once."""
         codes = max([stage.count for stage in self.stages if RULES[stage.op][0]])
         return codes + (codes & 1), max([stage.count for stage in self.stages[1:]])
 
     def input_words(self, index: int) -> tuple[int, ...]:
         """The lowest value of an input, its highest, and the self-test's, as the unsigned bits of each."""
-        low, span, _, _, _, probe = unpack_from(INPUT, self.data, HEADER_SIZE + STAGE_SIZE + 16 * index)
+        first = self.stages[bool(self.graph)]
+        record = index // first.top % first.size if self.graph else index
+        low, span, _, _, _, probe = unpack_from(INPUT, self.data, first.payload_at + 16 * record)
         keys = (low, (low + span) & 0xFFFFFFFF, (low + (span * probe >> 16)) & 0xFFFFFFFF)
         return tuple(key ^ 0x7FFFFFFF if key >> 31 and not self.counts_in else key for key in keys)

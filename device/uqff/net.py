@@ -9,7 +9,7 @@ from .modules import if_supported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
     from typing import Any
 
     from .layout import Layout
@@ -74,11 +74,11 @@ class Net:
         return self._output
 
     @property
-    def input_names(self) -> tuple[str, ...]:
+    def input_names(self) -> "Sequence[str]":
         return self._model.names(0)
 
     @property
-    def output_names(self) -> tuple[str, ...]:
+    def output_names(self) -> "Sequence[str]":
         return self._model.names(1)
 
     @property

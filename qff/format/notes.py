@@ -11,6 +11,7 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.format.contents import Contents
+from qff.network import Decision
 from qff.program import IntegerLayer, Scale
 from qff.program.units import Counts
 from qff.proof.result import Proof
@@ -44,14 +45,22 @@ def for_each(values: list[float], count: int) -> Floats:
     return np.broadcast_to(np.array(values, np.float64), count)
 
 
+def _scale_notes(scale: Scale) -> list[list[float]]:
+    return [_shared(scale.step), _shared(scale.zero)]
+
+
 def _layer_notes(layer: IntegerLayer) -> Notes:
-    before, after = ([_shared(scale.step), _shared(scale.zero)] for scale in layer.scales[1:])
     return {
         "activation": layer.scales.activation_name,
         "neurons": layer.operation.neurons,
-        "before": before,
-        "after": after,
+        "before": _scale_notes(layer.scales.before),
+        "after": _scale_notes(layer.scales.after),
     }
+
+
+def _decision_notes(decision: Decision) -> Notes:
+    notes = {"rule": decision.rule, "threshold": decision.threshold}
+    return notes | {"first": decision.first} if decision.first else notes
 
 
 def _counts_notes(counts: Counts | None) -> Notes | None:
@@ -82,7 +91,8 @@ def pack_notes(contents: Contents) -> bytes:
         "input_counts": _counts_notes(program.input_counts),
         "output_counts": _counts_notes(program.output_counts),
         "layers": [_layer_notes(layer) for layer in program.layers],
-        "decision": decision and {"rule": decision.rule, "threshold": decision.threshold},
+        "state": program.has_state and _scale_notes(program.state.scale),
+        "decision": decision and _decision_notes(decision),
         "measured_error": contents.measured_error and _short(contents.measured_error, 3),
         "proof": proof and _proof_notes(proof),
         "verdict": contents.verdict and _verdict_notes(contents.verdict),

@@ -2,36 +2,20 @@
 
 import math
 import zlib
-from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 
 from qff.errors import QffError
-from qff.format import records
+from qff.format.checks import check_flow, check_size
 from qff.format.contents import Contents
 from qff.format.notes import Notes, unpack_counts, unpack_notes, unpack_scale, unpack_verdict
-from qff.format.self_test import expected_checksum, stored_rows
+from qff.format.self_test import expected_checksum
+from qff.format.stage_reader import stored_codes, unpack_stages
 from qff.network import Decision
-from qff.program import IntegerLayer, LayerScales, Program
+from qff.program import LayerScales, Program, State
 from qff.program.overflow import check_overflow
-from qff.program.stages import Curve, Softmax
 from qff.proof.result import Proof
-from uqff import layout
 from uqff.layout import Layout
-
-
-class _Stage(NamedTuple):
-    op: int
-    shift: int
-    below: int
-    above: int
-    width: int
-    size: int
-    top: int
-    centre: int
-    table_at: int
-    payload_at: int
 
 
 def decode(data: bytes) -> Contents:
@@ -39,9 +23,11 @@ def decode(data: bytes) -> Contents:
         file = Layout(memoryview(data))
     except ValueError as error:
         raise QffError(str(error)) from None
+    check_size(file)
     try:
         with np.errstate(all="ignore"):
             contents = _contents(file, unpack_notes(file.data[file.notes_at :], file.version))
+            check_flow(contents.program)
             check_overflow(contents.program)
             passed = expected_checksum(file, contents.program) == file.self_test
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, zlib.error) as error:
@@ -52,10 +38,12 @@ def decode(data: bytes) -> Contents:
 
 
 def _contents(file: Layout, notes: Notes) -> Contents:
-    inputs, outputs, classes = map(file.names, range(3))
+    inputs, outputs, classes = (tuple(file.names(section)) for section in range(3))
     if (len(inputs), len(outputs)) != (file.inputs, file.outputs):
         raise ValueError("it has the wrong number of names")
     decision = Decision(classes, **notes["decision"]) if classes else None
+    if decision and file.graph and range(file.outputs)[decision.scores] != file.graph.scores:
+        raise ValueError("its notes do not match its decision")
     measured = _for_each_output(errors, file) if (errors := notes.get("measured_error")) else None
     proof = _proof(file, notes["proof"]) if notes.get("proof") else None
     verdict = unpack_verdict(notes.get("verdict"), file.inputs, file.outputs)
@@ -83,32 +71,13 @@ def _for_each_output(values: list[float], file: Layout) -> tuple[float, ...]:
 
 
 def _program(file: Layout, notes: Notes) -> Program:
-    stages = deque(_Stage(*stage) for stage in file.stages)
-    first, last = stages.popleft(), stages.pop()
-    low, high, _ = stored_rows(file).astype(np.float64) + 0.0
-    inputs = records.unpack_inputs(file.data[first.payload_at :], file.counts_in, first.shift, low, high)
-    layers, width = [], file.inputs
-    for note in notes["layers"]:
-        stage, neurons = stages.popleft(), note["neurons"]
-        bits = {layout.DENSE8: 8, layout.DENSE16: 16}[stage.op]
-        dense = records.unpack_dense(file.data[stage.payload_at :], bits, stage.width, stage.size, (neurons, width))
-        activation = _activation(file, stages.popleft()) if stages and stages[0].op != layout.FINISH else None
-        width = len(dense.weights)
-        before, after = unpack_scale(note["before"], width), unpack_scale(note["after"], width)
-        layers.append(IntegerLayer(dense, activation, LayerScales(str(note["activation"]), before, after)))
-    finish = None
-    if stages and stages[0].op == layout.FINISH:
-        finish = records.unpack_finish(file.data[stages.popleft().payload_at :], width)
-    if stages or width != file.outputs:
-        raise ValueError("its notes do not match its stages")
-    outputs = records.unpack_outputs(file.data[last.payload_at :], file.counts_out, width)
-    counts = unpack_counts(notes.get("input_counts"), file.inputs), unpack_counts(notes.get("output_counts"), width)
-    layers[-1] = layers[-1]._replace(finish=finish, outputs=outputs)
-    return Program.of_layers(inputs, layers, *counts)
-
-
-def _activation(file: Layout, stage: _Stage) -> Curve | Softmax:
-    if stage.op == layout.SOFTMAX:
-        return Softmax(stage.shift)
-    table = np.frombuffer(file.data, "<u2", stage.size + 1, stage.table_at).astype(np.int64) if stage.size else None
-    return Curve(stage.top, stage.centre, bool(stage.below), bool(stage.above), table, stage.shift)
+    stages = unpack_stages(file, (note["neurons"] for note in notes["layers"]))
+    scales = tuple(
+        LayerScales(str(note["activation"]), *(unpack_scale(note[key], note["neurons"]) for key in ("before", "after")))
+        for note in notes["layers"]
+    )
+    state = State()
+    if file.graph and file.graph.states:
+        state = State(file.graph.state_at, stored_codes(file)[1], unpack_scale(notes["state"], file.graph.states))
+    input_counts = unpack_counts(notes.get("input_counts"), file.inputs)
+    return Program(stages, scales, input_counts, unpack_counts(notes.get("output_counts"), file.outputs), state)

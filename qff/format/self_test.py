@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qff.program import Program
-from uqff.layout import Layout
+from uqff.layout import SELF_TEST_STEPS, Layout
 
 
 def stored_rows(layout: Layout) -> NDArray[Any]:
@@ -17,5 +17,8 @@ def stored_rows(layout: Layout) -> NDArray[Any]:
 
 
 def expected_checksum(layout: Layout, program: Program) -> int:
-    outputs, status = program.run(stored_rows(layout)[2:])
-    return zlib.crc32(outputs.astype(outputs.dtype.newbyteorder("<")).tobytes(), int(status[0]))
+    steps = SELF_TEST_STEPS if program.has_state else 1
+    checksum = 0
+    for outputs, status in zip(*program.run(stored_rows(layout)[2:].repeat(steps, axis=0)), strict=True):
+        checksum = zlib.crc32(outputs.astype(outputs.dtype.newbyteorder("<")).tobytes(), checksum ^ int(status))
+    return checksum

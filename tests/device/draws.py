@@ -5,6 +5,10 @@ import functools
 import numpy as np
 
 import uqff
+from qff.format.contents import Contents
+from qff.program.units import Counts
+from qff.quantizer import Quantizer
+from tests.graphs import named, rows_for
 from tools.random_programs import CURVES, random_model
 
 # Below, at and above a tile, a group, and each kernel's unrolled block.
@@ -21,6 +25,16 @@ def draw_model(seed, small=False):
     activations = [*random.choice(CURVES, depth - 1).tolist(), [None, "softmax", *CURVES][seed % 5]]
     bits, counts = random.choice([8, 16], depth).tolist(), tuple((random.random(2) < 0.3).tolist())
     return random_model(random, widths.tolist(), bits, activations, counts, finish=random.random() < 0.3)
+
+
+@functools.cache
+def graph_contents(graph, bits, counts=False):
+    """Of one of the float graphs of tests/graphs.py."""
+    network = named(graph())
+    ends = [Counts(np.full(n, 1e-4), np.zeros(n)) if counts else None for n in (network.inputs, network.outputs)]
+    quantizer = Quantizer(network, rows_for(network), None, *ends)
+    program = quantizer.build([bits] * len(quantizer.network.layers))
+    return Contents(program, network.input_names, network.output_names, network.decision)
 
 
 def hard_rows(model, seed):

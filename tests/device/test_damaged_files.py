@@ -9,7 +9,7 @@ import pytest
 
 import qff
 import uqff
-from qff.format import writer
+from qff.format import stage_writer, writer
 from qff.format.reader import decode
 from tests.device.conftest import EMULATED
 from tests.device.draws import answers_of, draw_model, hard_rows
@@ -118,13 +118,13 @@ def test_stages_in_any_order_that_the_parser_accepts_run_as_in_python(core, back
     random = np.random.default_rng(0)
     shapes = [(["clamp", "softmax"], (False, True)), (["table", "s_curve"], (False, False))]
     models = [random_model(random, [4, 4, 4], [8, 16], *shape, finish=True) for shape in shapes]
-    first, *middle = (stage for model in models for stage in writer._stages(model.program))
-    outputs = [stage for stage in middle if stage.op >= layout.FLOATS_OUT]
-    middle = [stage for stage in middle if layout.DENSE8 <= stage.op <= layout.FINISH]
+    first, *middle = (stage for model in models for stage in stage_writer.chain_records(model.program))
+    outputs = [stage for stage in middle if stage.record.op >= layout.FLOATS_OUT]
+    middle = [stage for stage in middle if layout.DENSE8 <= stage.record.op <= layout.FINISH]
     contents, rows, accepted = decode(models[0].data), hard_rows(models[0], 0)[:2], 0
     monkeypatch.setattr(Net, "_self_test", lambda _: None)
     for chosen in (order for length in range(3) for order in itertools.product(middle, repeat=length)):
-        monkeypatch.setattr(writer, "_stages", lambda _, chosen=chosen: [first, *chosen, outputs[0]])
+        monkeypatch.setattr(stage_writer, "chain_records", lambda _, chosen=chosen: [first, *chosen, outputs[0]])
         try:
             data = writer.encode(contents)
         except ValueError:

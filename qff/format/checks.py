@@ -1,0 +1,70 @@
+"""What the host asks of a file besides what the parser does: that it can be simulated, and as a board would run it."""
+
+import re
+
+import numpy as np
+
+from qff.limits import check_limit
+from qff.program import Program
+from qff.program.stages import Curve, Finish, Inputs, Move, Operation, Outputs, Repeat, Softmax, Stage
+from qff.program.stages.stage import ReadsMemory, WritesMemory
+from qff.program.walk import visits
+from qff.program.windows import PADDING
+from uqff import graph
+from uqff.layout import Layout
+
+MAX_VISITS = 1 << 16
+MAX_HANDLED = 1 << 26
+
+# In the letters of _letter: layers that leave codes, moves and repeats, and layers that end in outputs.
+_ORDER = re.compile(r"I(vC|c|M|R|(vS?F?|(vC|c)F)O)+")
+_LETTERS = {Inputs: "I", Curve: "C", Softmax: "S", Finish: "F", Outputs: "O", Move: "M", Repeat: "R"}
+
+
+def check_size(file: Layout) -> None:
+    """A few bytes can stand for many positions and many turns, so this comes before they are laid out."""
+    if file.graph:
+        turns = file.graph.turns()
+        check_limit(sum(turns), MAX_VISITS, "stages in one run, counting each turn of a loop")
+        handled = sum(
+            times * file.graph.place(stage)[1] * (graph.width(stage) + stage.count)
+            for stage, times in zip(file.stages, turns, strict=True)
+            if stage.op in graph.READS_WINDOWS
+        )
+        check_limit(handled, MAX_HANDLED, "values read and written in one run")
+
+
+def check_flow(program: Program) -> None:
+    """Raise ``ValueError`` where the simulator, which works a stage at a time in a clean memory, would differ.
+
+    A board works a position at a time, and finds whatever the last run left.
+    """
+    if not _ORDER.fullmatch("".join(map(_letter, program.stages))):
+        raise ValueError("its stages are out of order")
+    if any(layer.outputs and layer.operation.windows.positions > 1 for layer in program.layers):
+        raise ValueError("an output has several positions")
+    known = np.zeros(program.cells, bool)
+    known[program.state.cells] = True
+    positions, neurons, at_risk = 1, len(program.inputs.low), np.flatnonzero(known)  # As an input may not be finite.
+    for stage, _, turn in visits(program.stages):
+        source, target = (turn * stage.source_step, turn * stage.target_step) if isinstance(stage, Move) else (0, 0)
+        if isinstance(stage, ReadsMemory):
+            addresses = stage.windows.addresses
+            read = addresses[addresses != PADDING] + source
+            if read.max(initial=0) >= len(known) or not known[read].all():
+                raise ValueError("a stage reads a cell that holds no code")
+            positions, neurons = len(addresses), stage.neurons if isinstance(stage, Operation) else addresses[0].size
+            at_risk = read if positions > 1 or isinstance(stage, WritesMemory) else read[:0]
+        if isinstance(stage, WritesMemory):
+            start, stride = stage.target + target, stage.stride(neurons)
+            if ((at_risk >= start) & (at_risk < start + positions * stride)).any():
+                raise ValueError("a stage writes over codes that are still needed")
+            known[start : start + positions * stride] = np.tile(np.arange(stride) < neurons, positions)
+    if not known[program.state.cells].all():
+        raise ValueError("a stage writes over the state")
+
+
+def _letter(stage: Stage | Repeat) -> str:
+    if isinstance(stage, Operation):
+        return "c" if isinstance(stage, WritesMemory) else "v"
+    return _LETTERS[type(stage)]
