@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,12 +35,18 @@ _DEFAULTS = ImportOptions()
 
 
 def load_network(
-    model: Any, options: ImportOptions = _DEFAULTS, rows: RowSource | None = None, *, calibrating: bool = False
+    model: Any,
+    options: ImportOptions = _DEFAULTS,
+    rows: RowSource | None = None,
+    *,
+    calibrating: bool = False,
+    row_shape: Sequence[int] = (),
 ) -> Network:
     """Read a model file, or a live scikit-learn, PyTorch or Keras model.
 
     ``rows(input_names, input_count)`` lists each output's range when there are several to choose from, and settles the
     size of a live module's input. When ``calibrating``, those rows must also settle any doubt about the inputs' order.
+    ``row_shape`` is that of one of them as the user holds it, for a live module that takes no flat rows.
     """
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     prefix = f"{path}: " if path else ""
@@ -52,7 +58,7 @@ def load_network(
         if options.input_shape is not None and _package(model) != "torch":
             raise QffError("input_shape is for a live PyTorch module; this model states its own")
         with np.errstate(all="ignore"):  # NaN and infinity are refused by name once the layers are folded.
-            offered = _from_file(path, options) if path else _from_live(model, options, rows)
+            offered = _from_file(path, options) if path else _from_live(model, options, rows, row_shape)
             if options.state and not all(output.graph for output in offered):
                 raise QffError("--state pairs an input of a graph with an output, and this model is no such graph")
             return build_network(offered, options, rows, calibrating)
@@ -89,7 +95,9 @@ def _from_file(path: Path, options: ImportOptions) -> list[ModelOutput]:
     return importlib.import_module(f"{__name__}.readers.{name}").read(path, options)
 
 
-def _from_live(model: Any, options: ImportOptions, rows: RowSource | None) -> list[ModelOutput]:
+def _from_live(
+    model: Any, options: ImportOptions, rows: RowSource | None, row_shape: Sequence[int]
+) -> list[ModelOutput]:
     if isinstance(model, Mapping):
         return importlib.import_module(f"{__name__}.readers.weight_files").from_state_dict(model, options)
     package = _package(model)
@@ -97,7 +105,7 @@ def _from_live(model: Any, options: ImportOptions, rows: RowSource | None) -> li
         raise QffError(f"a model is a path, or a scikit-learn, PyTorch or Keras model, not a {type(model).__name__}")
     options.require_whole_model()
     from_live = importlib.import_module(f"{__name__}.readers.{_BY_PACKAGE[package]}").from_live
-    return from_live(model, options, rows) if package == "torch" else from_live(model, options)
+    return from_live(model, options, rows, row_shape) if package == "torch" else from_live(model, options)
 
 
 def _package(model: Any) -> str | None:

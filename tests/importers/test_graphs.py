@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from qff.cli.options import import_options
 from qff.errors import QffError
+from qff.importers import load_network
 from qff.network import Decision
 from qff.network.view import CONSTANTS, STATE
 from tests.importers.random_torch import Wired
@@ -173,6 +174,7 @@ def test_a_live_module_is_asked_for_the_shape_of_its_input():
     assert "does not run on input_shape" in refusal(module, input_shape=(1, 4, 1))
     assert "takes a shape" in refusal(module, input_shape=4)
     assert_answers(load(module, input_shape=(1, 1, 4)), rows, answer(module, rows[:, None]))
+    assert_answers(load_network(module, row_shape=(1, 4)), rows, answer(module, rows[:, None]))
 
 
 @pytest.mark.parametrize("batch_first", [False, True])

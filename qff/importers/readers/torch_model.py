@@ -6,7 +6,7 @@ import logging
 import math
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -26,7 +26,9 @@ from qff.importers.refusals import first_line, named_kind, reader, unsupported
 _MAX_WIDTH_TRIED = 1024
 
 
-def from_live(module: Any, options: ImportOptions, rows: RowSource | None) -> list[ModelOutput]:
+def from_live(
+    module: Any, options: ImportOptions, rows: RowSource | None, row_shape: Sequence[int]
+) -> list[ModelOutput]:
     module = getattr(module, "_orig_mod", module)  # What torch.compile wrapped.
     if not isinstance(module, torch.nn.Module):
         raise QffError(f"a PyTorch model is a torch.nn.Module, not a {type(module).__name__}")
@@ -36,7 +38,7 @@ def from_live(module: Any, options: ImportOptions, rows: RowSource | None) -> li
     with _evaluating(module), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if options.input_shape is None:
-            model = _exported(module, (_example(module, options, rows),), {})
+            model = _exported(module, (_example(module, options, rows, row_shape),), {})
         else:
             model = _exported(module, *_arguments(module, options.input_shape))
     return onnx_model.model_outputs(model, options)
@@ -104,7 +106,7 @@ def _requiring_batches(module: Any) -> Iterator[None]:
         yield
 
 
-def _example(module: Any, options: ImportOptions, rows: RowSource | None) -> Any:
+def _example(module: Any, options: ImportOptions, rows: RowSource | None, row_shape: Sequence[int]) -> Any:
     """One row that the module accepts. A module does not state its input's size, so its tensors' sizes are tried."""
     tensors = _weights(module)
     first = next((tensor.shape[1] for tensor in tensors if tensor.ndim == 2), None)
@@ -113,15 +115,17 @@ def _example(module: Any, options: ImportOptions, rows: RowSource | None) -> Any
     names = listed(options.input_names)
     errors = []
 
-    def runs(width: int) -> bool:
+    def runs(*shape: int) -> bool:
         try:
             with _requiring_batches(module):
-                module(tensors[0].new_zeros(1, width))
+                module(tensors[0].new_zeros(1, *shape))
         except Exception as error:  # The user's own code may raise anything.
             errors.append(first_line(error))
             return False
         return True
 
+    if len(row_shape) > 1 and not runs(math.prod(row_shape)) and runs(*row_shape):
+        return tensors[0].new_zeros(1, *row_shape)
     width = next(filter(runs, [len(names)] if names else sizes), None)
     if rows and not names and (width is None or runs(width + 1)):  # A module that slices its input takes many sizes.
         widths = filter(runs, range(1, _MAX_WIDTH_TRIED + 1))
