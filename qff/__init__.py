@@ -1,4 +1,4 @@
-"""Feed-forward neural networks in fixed point, for MicroPython flight boards."""
+"""Neural networks in fixed point, for MicroPython flight boards."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

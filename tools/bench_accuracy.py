@@ -1,10 +1,9 @@
 """Prints qff's error beside its peers' for a folder of cases: python -m tools.bench_accuracy FOLDER [NAME]..."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import geometric_mean
-from typing import NamedTuple
 
 import click
 import numpy as np
@@ -13,26 +12,22 @@ from qff.arrays import Floats
 from qff.errors import QffError
 from qff.network import Network
 from qff.network.operations import Dense
-from qff.program import Program
+from qff.program import Program, stages
 from qff.program.stages import Curve
 from qff.quantizer import Quantizer
 from qff.tuning import Bits, Goal, tune
+from tools.board_figures import show
 from tools.cases import Case, read_cases
+from tools.environment import ROOT
 
+PAGE = ROOT / "docs" / "accuracy-figures.md"
 PEERS = {"tflite_int8": "TFLite int8", "tflite_16x8": "TFLite 16x8", "onnxruntime_int16": "ORT int16"}
-WIDTHS: tuple[Bits, ...] = (8, 16, "auto")
+WIDTHS: dict[str, Bits] = {"8": 8, "16": 16, "auto": "auto"}
+COLUMNS = (
+    *("Case", "16-bit layers", "RMSE", *PEERS.values(), "Flagged", "Verdict", "Found", "Kicks"),
+    *("Ranges: flagged", "Ranges: error", "CPU seconds"),
+)
 UNIFORM_ROWS = 5000
-
-
-class Result(NamedTuple):
-    name: str
-    widths: str
-    rmse: float
-    gains: list[float]  # Each peer's RMSE over ours.
-    flagged: float
-    against_nearest: float  # Across the ranges.
-    flagged_across: float
-    seconds: float
 
 
 def rmse(errors: Floats) -> float:
@@ -62,55 +57,59 @@ def rounded_to_nearest(network: Network, program: Program, calibration: Floats, 
 
 
 def across_the_ranges(network: Network, program: Program, calibration: Floats | None) -> tuple[float, float]:
-    """On rows drawn uniformly: RMSE over that of rounding to nearest, and the share that is flagged."""
+    """On rows drawn uniformly: RMSE over that of rounding to nearest, for a chain, and the share that is flagged."""
     drawn = np.random.default_rng(1).uniform(program.inputs.low, program.inputs.high, (UNIFORM_ROWS, network.inputs))
     rows = drawn.astype(np.float32).astype(np.float64)
-    expected, (outputs, status) = network.predict(rows), program.run(rows)
+    outputs, status = program.run(rows)
+    if not network.chain_weights:
+        return np.nan, float(np.mean(status != 0))
+    expected = network.predict(rows)
     baseline = rounded_to_nearest(network, program, rows if calibration is None else calibration, rows)
     return rmse(outputs - expected) / max(rmse(baseline - expected), 1e-300), float(np.mean(status != 0))
 
 
-def measure(case: Case, bits: Bits) -> Result:
-    start = time.process_time()
-    program = tune(Quantizer(case.network, case.calibration), Goal(bits)).program
-    seconds = time.process_time() - start
-    outputs, status = program.run(case.test)
-    error = rmse(outputs - case.network.predict(case.test))
-    gains = [case.peers[peer]["rmse"] / max(error, 1e-300) if peer in case.peers else np.nan for peer in PEERS]
-    wide = sum(layer.operation.bits == 16 for layer in program.layers)
-    across = across_the_ranges(case.network, program, case.calibration)
-    return Result(case.name, f"{wide} of {len(program.layers)}", error, gains, np.mean(status != 0), *across, seconds)
+def _figure(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:.0f}" if value >= 10 else f"{value:.2g}"
 
 
-def _row(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def _gain(gain: float) -> str:
-    return "" if np.isnan(gain) else f"{gain:.0f}" if gain >= 10 else f"{gain:.2g}"
-
-
-def table(results: list[Result]) -> str:
-    header = ["Case", "16-bit layers", "RMSE", *PEERS.values(), "Flagged", "Ranges: error", "Ranges: flagged", "CPU s"]
-    lines = [_row(header), "|---" * len(header) + "|"]
-    for r in results:
-        across = f"{r.against_nearest:.2f}", f"{r.flagged_across:.1%}"
-        gains = map(_gain, r.gains)
-        lines.append(_row([r.name, r.widths, f"{r.rmse:.2e}", *gains, f"{r.flagged:.1%}", *across, f"{r.seconds:.1f}"]))
-    known = [gains[~np.isnan(gains)] for gains in np.array([r.gains for r in results]).T]
-    means = [_gain(geometric_mean(gains)) if len(gains) else "" for gains in known]
-    return "\n".join([*lines, _row(["Geometric mean", "", "", *means, "", "", "", ""])])
+def _rows(cases: Iterable[Case], bits: Bits) -> Iterator[list[str]]:
+    all_gains = []
+    for case in cases:
+        start, quantizer = time.process_time(), Quantizer(case.network, case.calibration)
+        program, _, _, verdict = tune(quantizer, Goal(bits))
+        seconds, kicked = time.process_time() - start, quantizer.samples.kicked
+        outputs, status = program.run(case.test)
+        error = rmse(outputs - case.network.predict(case.test))
+        all_gains.append([case.peers.get(peer, {}).get("rmse", np.nan) / max(error, 1e-300) for peer in PEERS])
+        widths = [stage.bits for stage in program.stages if isinstance(stage, stages.Dense)]
+        kicks = np.abs(program.answers(kicked).outputs - case.network.answers(kicked)) / verdict.budget
+        against_nearest, flagged = across_the_ranges(case.network, program, case.calibration)
+        yield [
+            *(case.name, f"{widths.count(16)} of {len(widths)}", f"{error:.2e}", *map(_figure, all_gains[-1])),
+            *(
+                f"{np.mean(status != 0):.1%}",
+                "proven" if verdict.proven else "over" if verdict.excess else "not proven",
+            ),
+            *(_figure(verdict.share_found), _figure(kicks.max()) if verdict.answers_kicks else ""),
+            *(f"{flagged:.1%}", _figure(against_nearest), f"{seconds:.1f}"),
+        ]
+    known = [gains[~np.isnan(gains)] for gains in np.array(all_gains).T]
+    means = ["Geometric mean", "", "", *(_figure(geometric_mean(gains)) if len(gains) else "" for gains in known)]
+    yield means + [""] * (len(COLUMNS) - len(means))
 
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("names", nargs=-1)
-def main(folder: Path, names: tuple[str, ...]) -> None:
-    """A peer's column is its RMSE over qff's, on the test rows. docs/accuracy.md explains the others."""
+@click.option("--bits", "widths", type=click.Choice(list(WIDTHS)), multiple=True, default=list(WIDTHS))
+@click.option("--write", "kind", type=click.Choice(["Chains", "Graphs"]), help=f"Put it in docs/{PAGE.name} too.")
+def main(folder: Path, names: tuple[str, ...], widths: tuple[str, ...], kind: str | None) -> None:
+    """A peer's column is its RMSE over qff's, on the test rows. docs/accuracy-figures.md explains the others."""
     try:
         cases = list(read_cases(folder, names))
-        for bits in WIDTHS:
-            click.echo(f"### `--bits {bits}`\n\n{table([measure(case, bits) for case in cases])}\n")
+        for width in widths:
+            click.echo(f"--bits {width}")
+            show(f"{kind}, `--bits {width}`", COLUMNS, _rows(cases, WIDTHS[width]), bool(kind), PAGE)
     except QffError as error:
         raise click.ClickException(str(error)) from None
 

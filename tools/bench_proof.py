@@ -9,13 +9,13 @@ import numpy as np
 from qff.errors import QffError
 from qff.quantizer import Quantizer
 from qff.tuning import Bits, Goal, tune
+from tools.bench_accuracy import WIDTHS
 from tools.board_figures import show
 from tools.cases import Case, read_cases
 from tools.environment import ROOT
 
 PAGE = ROOT / "docs" / "proof-figures.md"
 SECTIONS = ("Chains", "Graphs")
-WIDTHS: dict[str, Bits] = {"8": 8, "16": 16, "auto": "auto"}
 COLUMNS = ("Case", "Bits", "Found", "Proven", "Ratio", "Too loose", "Nothing clips", "Within budget", "CPU seconds")
 
 

@@ -61,8 +61,13 @@ def read_case(folder: Path) -> Case:
     about = _about(folder)
     model = about["models"][0]
     flags = about.get("flags", {}).get(model, [])
-    pairs = zip(flags[::2], flags[1::2], strict=True)
-    options = ImportOptions(**{flag.removeprefix("--").replace("-", "_"): value for flag, value in pairs})
+    given: dict[str, list[str]] = {}
+    for flag, value in zip(flags[::2], flags[1::2], strict=True):
+        given.setdefault(flag.removeprefix("--").replace("-", "_"), []).append(value)
+    settings: dict[str, Any] = {name: ",".join(values) for name, values in given.items()}
+    if "state" in given:
+        settings["state"] = dict(pair.split("=") for pair in given["state"])
+    options = ImportOptions(**settings)
     network = load_network(folder / model, options)
 
     def rows(key: str) -> Floats:
