@@ -50,7 +50,10 @@ def quantize(
         ).values
 
     options = ImportOptions(**import_options)
-    network = load_network(model, options, None if calibration is None else sample, calibrating=True)
+    row_shape = () if options.state else getattr(calibration, "shape", ())[1:]
+    network = load_network(
+        model, options, None if calibration is None else sample, calibrating=True, row_shape=row_shape
+    )
     names, rows = network.input_names, None
     if calibration is not None:
         read = read_rows(calibration, network.inputs, names, columns, True, bool(network.next_state), sequence_column)

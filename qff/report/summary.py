@@ -7,8 +7,10 @@ from qff import cost
 from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.model import Model
-from qff.program.stages import Dense
+from qff.program import Program
+from qff.program.stages import Dense, Maximum, Normalise, Operation
 from qff.program.units import Counts
+from qff.program.walk import visits
 from uqff.layout import Layout
 
 
@@ -39,6 +41,19 @@ def _verdict(model: Model) -> dict[str, Any] | None:
         "answers_kicks": verdict.answers_kicks,
         "made_up_rows": verdict.made_up_rows,
     }
+
+
+def _layers(program: Program) -> list[dict[str, Any]]:
+    operations = [layer.operation for layer in program.layers]
+    all_dense = all(isinstance(stage, Dense) and stage.windows.positions == 1 for stage in operations)
+    turns = {layer: turn + 1 for stage, layer, turn in visits(program.stages) if isinstance(stage, Operation)}
+    layers = []
+    for index, (stage, _, scales, *_) in enumerate(program.layers):
+        about = {"inputs": stage.windows.addresses[0].size, "outputs": stage.neurons}
+        more = {"operation": type(stage).__name__.lower(), "positions": stage.windows.positions * turns[index]}
+        bits = None if isinstance(stage, Maximum | Normalise) else stage.bits
+        layers.append(about | {"activation": scales.activation_name, "bits": bits} | ({} if all_dense else more))
+    return layers
 
 
 def _at_width(model: Model, bits: int) -> dict[str, Any]:
@@ -76,15 +91,8 @@ def summarize(model: Model) -> dict[str, Any]:
             }
             for i, name in enumerate(model.output_names)
         ],
-        "layers": [
-            {
-                "inputs": layer.operation.windows.addresses[0].size,
-                "outputs": layer.operation.neurons,
-                "activation": layer.scales.activation_name,
-                "bits": layer.operation.bits,
-            }
-            for layer in program.layers
-        ],
+        "layers": _layers(program),
+        "states": len(program.state.initial),
         "decision": asdict(model.decision) if model.decision else None,
         "not_proven_because": proof.reason if proof else "the proof was skipped",
         "proven_margin": proof.margin if proof else None,

@@ -7,6 +7,8 @@ from qff.phrases import at_inputs, at_most
 
 Table = list[list[str]]  # The first row is the header.
 
+_MOST_LINES, _FIRST_LINES = 100, 13
+
 
 def _sampled(error: float | None) -> str:
     return "-" if error is None else f"{error:.3g}"
@@ -51,8 +53,13 @@ def outputs_table(summary: dict[str, Any]) -> Table:
 
 
 def layers_table(summary: dict[str, Any]) -> Table:
-    rows = [[str(number), *map(str, layer.values())] for number, layer in enumerate(summary["layers"], 1)]
-    return [["layer", "inputs", "outputs", "activation", "weight bits"], *rows]
+    titles = {"operation": "operation", "positions": "positions", "inputs": "inputs", "outputs": "outputs"}
+    titles = {key: title for key, title in titles.items() if key in summary["layers"][0]}
+    titles |= {"activation": "activation", "bits": "weight bits"}
+    rows = [
+        [str(number), *(str(layer[key] or "-") for key in titles)] for number, layer in enumerate(summary["layers"], 1)
+    ]
+    return [["layer", *titles.values()], *rows]
 
 
 def speed_table(summary: dict[str, Any]) -> Table:
@@ -96,6 +103,7 @@ def _verdict(summary: dict[str, Any]) -> str:
         return f"not proven within the budget, but nothing worse was found: the largest error is {share:.0%} of it"
     name = f"the probability of {over['output']}" if over["in_probability"] else over["output"]
     where = at_inputs([item["name"] for item in summary["inputs"]], over["inputs"])
+    where += ", with the state that some earlier steps could leave" * bool(summary["states"])
     return f"over the budget, by up to {share:.3g} times: {name} is off by {over['error']:.3g} at {where}"
 
 
@@ -107,6 +115,8 @@ def _next_step(summary: dict[str, Any], at_16: dict[str, Any] | None) -> str:
         return "leave out --proof-effort 0, which costs some seconds on the host"
     if at_16:
         return f"--bits 16, which costs {_difference(summary, at_16)}"
+    if summary["states"] and state != "over":
+        return "run qff report on long sequences of your own, as no proof covers a whole run; it costs seconds"
     narrower = "give --range for the inputs whose ranges are wider than you need; values outside are then flagged"
     if state == "over" or any(output["proof_is_loose"] for output in outputs):
         return narrower
@@ -151,6 +161,9 @@ def size_note(summary: dict[str, Any]) -> str:
 
 
 def _aligned(table: Table) -> str:
+    if len(table) > _MOST_LINES:
+        left_out = len(table) - _FIRST_LINES
+        return f"{_aligned(table[:_FIRST_LINES])}\n... and {left_out:,} more, which qff inspect --json lists"
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 

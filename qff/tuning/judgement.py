@@ -36,7 +36,9 @@ def verdict_on(trial: Trial) -> Verdict:
 def _excess(trial: Trial, miss: Miss) -> Excess:
     network, error = trial.quantizer.network, miss.share * trial.budget.of_judged[miss.judged]
     row = trial.quantizer.box.physical(miss.row)[: network.inputs]
-    if not network.next_state and (shorter := _in_few_digits(trial, miss.judged, row, error)):
+    if network.next_state:  # The inputs alone would not give the error again, so a few digits will do.
+        row = np.array([float(f"{value:.4g}") for value in row])
+    elif shorter := _in_few_digits(trial, miss.judged, row, error):
         row, error = shorter
     return Excess(miss.judged % network.outputs, miss.judged >= network.outputs, float(error), tuple(row.tolist()))
 
