@@ -119,6 +119,6 @@ def test_a_live_cnn_takes_its_shape_from_the_rows():
     cnn, windows = nn.Sequential(*layers).eval(), np.random.default_rng(0).uniform(-1, 1, (60, 3, 40))
     model, expected = qff.quantize(cnn, windows, proof_effort=0.05), cnn(torch.tensor(windows).float()).detach().numpy()
     assert (np.abs(model.predict(windows) - expected) < 0.01 * np.ptp(expected, axis=0)).all()
-    assert_drift(cnn, model, rows=windows, effort=0.05, input_shape=(3, 40))
+    assert_drift(cnn, model, rows=windows, effort=0.05, input_shape=(1, 3, 40))
     with pytest.raises(qff.QffError, match="is for a model with state"):
         model.run(windows, sequence_column=1)

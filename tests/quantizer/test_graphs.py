@@ -12,6 +12,7 @@ from qff.quantizer.copies import with_copies
 from qff.quantizer.fit.rules import RULES
 from tests import graphs
 from tests.graphs import GRAPHS, STATEFUL, rows_for
+from tests.quantizer.networks import random_network
 from uqff.layout import CLIPPED, DISTURBED, NOT_FINITE, OUT_OF_RANGE
 
 each_graph = pytest.mark.parametrize("graph", GRAPHS)
@@ -63,6 +64,19 @@ def test_a_window_is_a_loop_that_holds_its_weights_once():
 
 def test_a_cell_writes_its_state_in_place():
     assert not any(isinstance(stage, Move) for stage in built(graphs.lstm_step()).stages)
+
+
+@pytest.mark.parametrize("last", ["linear", "tanh", "softmax"])
+def test_a_chain_keeps_all_its_codes_at_the_start(last):
+    stages = built(random_network((1, 8, 5, 9), last=last)).stages
+    assert {getattr(stage, "target", 0) for stage in stages} == {0}
+
+
+def test_a_wide_head_leaves_the_codes_that_a_later_one_reads():
+    b = graphs.Builder(1, 0)
+    trunk = b.dense(graphs.cells(graphs.INPUTS, 1, 1), 4, "relu")
+    net = b.network(b.dense(trunk, 12, "tanh"), b.dense(trunk, 1))
+    assert np.abs(built(net).run(rows_for(net)).outputs - net.predict(rows_for(net))).max() < 1e-3
 
 
 def test_buffers_are_shared_by_lifetime():

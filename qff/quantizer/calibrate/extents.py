@@ -15,7 +15,7 @@ from qff.quantizer.sharing import Ties
 
 TYPICAL_HEADROOM = 2.0  # Times the span on typical rows, about its centre.
 UNIFORM_HEADROOM = 1.5  # The same for rows across the ranges. Their corners get only the slack.
-MOST_WHEN_STEADY = 8.0  # The same for a state that keeps growing while the inputs stand still.
+MOST_WHEN_STEADY = 8.0  # The same for a state that keeps growing while the inputs stand still, anywhere.
 SLACK = 1.06  # Room for the quantizer's own error past a bound that inputs can reach.
 TIGHT_SHARE = 0.15  # What tight layers keep of the room beyond the calibration rows and their mixtures.
 _LARGEST = 1e30
@@ -47,7 +47,7 @@ def layer_extents(
     if samples.sequences:
         runs = samples.sequences.steady
         seen = spans(*samples.sequences.rows)
-        steady = spans(*runs[:, :: -(runs.shape[1] // _STEADY_SAMPLES)])
+        steady = spans(*runs[:, :: -(runs.shape[1] // _STEADY_SAMPLES)], *samples.sequences.across)
     low, high = box.physical_ends(*box.cover)
     any_state = np.full(network.states, _LARGEST)
     limits = network.intervals(Interval(np.append(low, -any_state), np.append(high, any_state)))

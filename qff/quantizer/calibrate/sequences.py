@@ -21,6 +21,7 @@ class Sequences(NamedTuple):
     rows: Floats
     held_out: Flags  # (sequences, steps)
     steady: Floats  # In each of these, one calibration row is given again and again.
+    across: Floats  # Their inputs are made up, from across the ranges.
 
     def stretches(self, count: int, random: np.random.Generator) -> Floats:
         """The rows of that many stretches, which are not held out. A short sequence stays at its last step."""
@@ -47,8 +48,9 @@ def draw_sequences(
         held[1 :: round(1 / held_share)] = True
     else:
         held[:, steps - round(steps * held_share) :] = True
+    across = made_up_runs(*box.physical_ends(box.low, box.high), random)
     still = random.choice(runs.reshape(-1, 1, inputs), STEADY_RUNS)
-    return Sequences(with_state(runs), held, with_state(np.repeat(still, STEADY_STEPS, axis=1)))
+    return Sequences(with_state(runs), held, with_state(np.repeat(still, STEADY_STEPS, axis=1)), with_state(across))
 
 
 def _in_pieces(calibration: Floats, random: np.random.Generator) -> Floats:

@@ -38,7 +38,9 @@ class Buffers:
     def packed(self, stages: Sequence[Stage | Repeat]) -> tuple[Stage | Repeat, ...]:
         self._find_lifetimes(stages)
         placed: list[_Buffer] = []
-        for buffer in sorted(self._buffers, key=lambda each: each.first or 0):
+        for buffer in sorted(
+            (each for each in self._buffers if each.first is not None), key=lambda each: each.first or 0
+        ):
             for other in sorted(placed, key=lambda each: each.address):
                 if other.last >= (buffer.first or 0) and other.address < buffer.address + buffer.size:
                     buffer.address = max(buffer.address, other.address + other.size)

@@ -51,8 +51,7 @@ class _Placer:
         loops = {index: loop for loop in network.loops for index in loop}
         for index, layer in enumerate(network.layers):
             if index not in loops:
-                target = None if index in network.output_layers else self._target(index)
-                self._add(index, self._addresses(layer.view), target)
+                self._add(index, self._addresses(layer.view), self._target(index))
             elif index == loops[index].start:
                 self._add_loop(loops[index])
         if network.next_state:
@@ -92,11 +91,11 @@ class _Placer:
             return None
         return int(self._cells[STATE][cells[0]])
 
-    def _add(self, index: int, addresses: Ints, target: int | None) -> None:
+    def _add(self, index: int, addresses: Ints, target: int) -> None:
         operation, *others = self._layers[index].stages
         padding = self._layers[index].operation.windows.padding if (addresses == PADDING).any() else None
         for stage in (replace(operation, windows=Windows(addresses, padding)), *others):  # type: ignore[type-var]
-            self._stages.append(replace(stage, target=target or 0) if isinstance(stage, WritesMemory) else stage)
+            self._stages.append(replace(stage, target=target) if isinstance(stage, WritesMemory) else stage)
 
     def _add_next_state(self, addresses: Ints) -> None:
         """A move may not overlap itself, so what comes from the old state goes by way of a spare buffer."""
