@@ -17,7 +17,7 @@ from qff.program.windows import Windows
 CURVES = ("clamp", "s_curve", "table")
 
 
-def _inputs(random: Generator, count: int, counts: bool, narrow: int) -> Inputs:
+def random_inputs(random: Generator, count: int, counts: bool, narrow: int) -> Inputs:
     boost = random.choice([0, 0, 0, 1, 5, 12], count)
     reach = np.array([[-16384], [16383]]) >> boost
     if counts:
@@ -32,7 +32,7 @@ def _inputs(random: Generator, count: int, counts: bool, narrow: int) -> Inputs:
     return Inputs(counts, low, high, exponent, offset, boost, narrow)
 
 
-def _rescale(random: Generator, worst: Ints, typical: Ints, span: int, centre: int, ceiling: int) -> Rescale:
+def random_rescale(random: Generator, worst: Ints, typical: Ints, span: int, centre: int, ceiling: int) -> Rescale:
     """Spreads typical totals over ``span`` about ``centre``, as far as the worst leave room below ``2**ceiling``."""
     multiplier = random.choice([1, 3, 37, 63, -45, 0, 700], len(worst), p=[0.1, 0.1, 0.3, 0.3, 0.1, 0.02, 0.08])
     first = np.maximum(np.frexp((worst + 1.0) * multiplier)[1] - 28, 0) + random.choice([0, 0, 1], len(worst))
@@ -42,7 +42,7 @@ def _rescale(random: Generator, worst: Ints, typical: Ints, span: int, centre: i
     return Rescale(first, multiplier, bias, last)
 
 
-def _curve(random: Generator, kind: str, bits: int) -> tuple[Curve, int]:
+def random_curve(random: Generator, kind: str, bits: int) -> tuple[Curve, int]:
     """A curve, and the span of values over which it varies."""
     full = (1 << bits) - 1
     top = int(random.choice([full, full, full - full // 5]))
@@ -72,7 +72,7 @@ def random_model(
 ) -> Model:
     """``activations`` are among ``CURVES``; the last may also be "softmax" or None. ``counts`` is for each end."""
     code_bits = min(_code_bits(widths[0]), int(random.choice([16, 16, 13])))
-    inputs = _inputs(random, widths[0], counts[0], 16 - code_bits)
+    inputs = random_inputs(random, widths[0], counts[0], 16 - code_bits)
     layers = []
     for columns, neurons, width, kind in zip(widths, widths[1:], bits, activations, strict=False):
         extremes = (-128, 127) if width == 8 else (-32768, 32639)
@@ -88,18 +88,21 @@ def random_model(
             span, ceiling = int(random.choice([1 << 10, 1 << 13])) << activation.fraction_bits, 28
         elif kind:
             code_bits = min(_code_bits(neurons), int(random.choice([16, 16, 14])))
-            activation, span = _curve(random, kind, code_bits)
+            activation, span = random_curve(random, kind, code_bits)
             centre, ceiling = span // 2, 28
         scale = Scale(np.ones(neurons), np.zeros(neurons))
         dense = Dense(
-            weights, width, _rescale(random, worst, typical, span, centre, ceiling), windows=Windows.at_start(columns)
+            weights,
+            width,
+            random_rescale(random, worst, typical, span, centre, ceiling),
+            windows=Windows.at_start(columns),
         )
         layers.append(IntegerLayer(dense, activation, LayerScales(kind or "linear", scale, scale)))
     ending = None
     if finish or isinstance(activation, Curve):
         reach = np.full(neurons, 1 << (15 if isinstance(activation, Curve) else 23))
         low, high = random.integers(1 << 21, size=(2, neurons))
-        ending = Finish(_rescale(random, reach, reach, 1 << 22, 0, 23), -low, high)
+        ending = Finish(random_rescale(random, reach, reach, 1 << 22, 0, 23), -low, high)
     outputs = Outputs(None if counts[1] else random.choice([-126, -23, -1, 0, 103], neurons))
     units = [
         Counts(np.ones(n), np.zeros(n)) if whole else None

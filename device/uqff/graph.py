@@ -129,6 +129,10 @@ class Graph:
     def sequence(self, item: "Callable[[int], Any]", count: int) -> "Any":
         return Lazy(item, count) if count > _LONGEST_TUPLE else tuple(map(item, range(count)))
 
+    def scores_in(self, outputs: memoryview) -> memoryview:
+        require(self.scores)
+        return outputs[self.scores[0] : self.scores[-1] + 1]
+
     def place(self, stage: Stage) -> tuple[int, ...]:
         """The target of a stage with windows, and its positions."""
         return unpack_from(PLACE, self._data, stage.payload_at)

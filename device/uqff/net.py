@@ -4,7 +4,7 @@ from array import array
 from builtins import isinstance, len, list  # noqa: UP029  # As globals they spare predict a fifth of its cycles.
 from struct import pack, pack_into, unpack, unpack_from
 
-from .layout import NOT_FINITE, crc32
+from .layout import DISTURBED, NOT_FINITE, SELF_TEST_STEPS, crc32
 from .modules import if_supported
 
 TYPE_CHECKING = False
@@ -44,26 +44,40 @@ class Net:
             object.__setattr__(self, "output", y)
         except AttributeError:
             pass
-        last_status = bytearray(1)
+        self._all_outputs = "%ds" % (4 * model.outputs)
+        # The second byte is a graph's kernel's own. 0 makes it start afresh.
+        self._last_status = last_status = bytearray(2)
         self.backend = backend
         self.run = kernel.bind(model, x, y, last_status)
         self.classes = model.names(2)
         self.decision = _no_decision
         if self.classes:
             native = backend != "python" and if_supported("decide_viper", or_no_room=True)
-            self.decision = (native or if_supported("decide")).bind(model, y, last_status)
+            scores = model.graph.scores_in(y) if model.graph else y
+            self.decision = (native or if_supported("decide")).bind(model, scores, last_status)
         self._self_test()
-        last_status[0] = NOT_FINITE  # Nothing is decided before the first run.
+        self.reset()
 
     def _self_test(self) -> None:
-        x, y = self._input, self._output
-        for i in range(len(x)):
-            pack_into("<I", x, 4 * i, self._model.input_words(i)[2])
-        status = self.run()
-        if crc32(bytes(y), status) != self._model.self_test:
+        model, x = self._model, self._input
+        records, run = model.input_pattern
+        for first in range(0, records * run, run):
+            word = model.input_words(first)[2]
+            for start in range(first, len(x), records * run):
+                for i in range(start, start + run):
+                    pack_into("<I", x, 4 * i, word)
+        checksum = 0
+        for _ in range(SELF_TEST_STEPS if model.graph and model.graph.states else 1):
+            checksum ^= self.run()
+            checksum = crc32(bytes(self._output), checksum)
+        if checksum != model.self_test:
             raise ValueError("the self-test failed on the %s back end" % self.backend)
-        for buffer in (x, y):
-            pack_into("%ds" % (4 * len(buffer)), buffer, 0, b"")
+        pack_into("%ds" % (4 * len(x)), x, 0, b"")
+
+    def reset(self) -> None:
+        self._last_status[0] = NOT_FINITE  # Nothing is decided before the first run.
+        self._last_status[1] = 0
+        pack_into(self._all_outputs, self._output, 0, b"")
 
     @property
     def input(self) -> memoryview:
@@ -82,10 +96,14 @@ class Net:
         return self._model.names(1)
 
     @property
-    def input_ranges(self) -> "tuple[tuple[Any, ...], ...]":
-        return tuple(
+    def input_ranges(self) -> "Sequence[tuple[Any, ...]]":
+        graph, count = self._model.graph, len(self._input)
+        return graph.sequence(self._range, count) if graph else tuple(map(self._range, range(count)))
+
+    def _range(self, index: int) -> "tuple[Any, ...]":
+        low, high, _ = self._model.input_words(index)
+        return (
             unpack("2i", pack("2I", low, high)) if self._model.counts_in else (_float(low, True), _float(high, False))
-            for low, high, _ in map(self._model.input_words, range(len(self._input)))
         )
 
     @property
@@ -116,4 +134,6 @@ class Net:
             if not low <= value <= high:
                 ends = ("%d to %d" if self._input_type == "i" else "%.7g to %.7g") % (low, high)
                 return "%s is %s, outside %s" % (name, text, ends)
+        if self._last_status[0] == DISTURBED:
+            return "an earlier step was clipped, so the state may be wrong until reset()"
         return "a value inside the network did not fit, and was clipped"

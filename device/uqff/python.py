@@ -23,22 +23,24 @@ if TYPE_CHECKING:
 
 # ``halves`` are the outputs, two for each.
 Memory = namedtuple("Memory", "file x codes values halves")
-_STAGES: "dict[int, Any]" = {}
+STAGES: "dict[int, Any]" = {}
 
 
-def _stage(*ops: int) -> "Any":
+def stage_for(*ops: int) -> "Any":
     def register(function: "Any") -> None:
         for op in ops:
-            _STAGES[op] = function
+            STAGES[op] = function
 
     return register
 
 
-@_stage(layout.FLOATS_IN, layout.COUNTS_IN)
-def _inputs(stage: "Stage", memory: Memory) -> "Iterator[int]":
+def input_stage(stage: "Stage", memory: Memory, stored: int, run: int) -> "Iterator[int]":
+    """Of the ``stored`` records, each serves ``run`` inputs, and then they start again."""
     x, codes = memory.x, memory.codes
     counts, narrow, count = stage.op == layout.COUNTS_IN, stage.shift, stage.count
-    records = [unpack_from("<5HhBB", memory.file[0], stage.payload_at + 16 * i) for i in range(count)]
+    records = [unpack_from("<5HhBB", memory.file[0], stage.payload_at + 16 * i) for i in range(stored)]
+    if stored < count:
+        records = [records[i // run % stored] for i in range(count)]
     halves, whole = array("H", bytes(4 * count)), "%ds" % (4 * count)
     while True:
         pack_into(whole, halves, 0, bytes(x) if NEEDS_BYTES else x)
@@ -70,11 +72,12 @@ def _inputs(stage: "Stage", memory: Memory) -> "Iterator[int]":
                 codes[i] = (-0x8000 if steps < 0 else 0x7FFF) >> narrow
                 status |= CLIPPED
             i += 1
-        codes[count] = 0  # The second column of an odd last tile.
+        if count & 1:
+            codes[count] = 0  # The second column of the last tile.
         yield status
 
 
-@_stage(layout.DENSE8, layout.DENSE16)
+@stage_for(layout.DENSE8, layout.DENSE16)
 def _dense(stage: "Stage", memory: Memory) -> "Iterator[int]":
     p = j = x0 = x1 = excess = s0 = s1 = s2 = s3 = 0  # The first 16 locals are the fastest.
     codes = memory.codes
@@ -123,7 +126,7 @@ def _dense(stage: "Stage", memory: Memory) -> "Iterator[int]":
         yield 0
 
 
-@_stage(layout.CLAMP, layout.TABLE, layout.S_CURVE)
+@stage_for(layout.CLAMP, layout.TABLE, layout.S_CURVE)
 def _curve(stage: "Stage", memory: Memory) -> "Iterator[int]":
     b0, b1, b2, b3 = memory.file[:4]
     values, codes = memory.values, memory.codes
@@ -150,7 +153,7 @@ def _curve(stage: "Stage", memory: Memory) -> "Iterator[int]":
         yield status
 
 
-@_stage(layout.SOFTMAX)
+@stage_for(layout.SOFTMAX)
 def _softmax(stage: "Stage", memory: Memory) -> "Iterator[int]":
     b0, b1, b2, _, b4, b5, b6, _ = memory.file
     values, count = memory.values, stage.count
@@ -181,7 +184,7 @@ def _softmax(stage: "Stage", memory: Memory) -> "Iterator[int]":
         yield 0
 
 
-@_stage(layout.FINISH)
+@stage_for(layout.FINISH)
 def _finish(stage: "Stage", memory: Memory) -> "Iterator[int]":
     b0, b1, b2, b3, b4, b5, b6, b7 = memory.file
     values, source = memory.values, memory.codes if stage.shift else memory.values
@@ -200,7 +203,7 @@ def _finish(stage: "Stage", memory: Memory) -> "Iterator[int]":
         yield 0
 
 
-@_stage(layout.FLOATS_OUT, layout.COUNTS_OUT)
+@stage_for(layout.FLOATS_OUT, layout.COUNTS_OUT)
 def _outputs(stage: "Stage", memory: Memory) -> "Iterator[int]":
     values, halves = memory.values, memory.halves
     counts, count, exponents = stage.op == layout.COUNTS_OUT, stage.count, memory.file[0][stage.payload_at :]
@@ -224,11 +227,10 @@ def _outputs(stage: "Stage", memory: Memory) -> "Iterator[int]":
         yield 0
 
 
-def _forward(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Generator[int, None, None]":
-    code_count, value_count = model.widths()
-    halves, whole = array("H", bytes(4 * model.outputs)), "%ds" % (4 * model.outputs)
-    memory = Memory([model.data[k:] for k in range(8)], x, [0] * (code_count + 1), [0] * value_count, halves)
-    stages = [_STAGES[stage.op](stage, memory) for stage in model.stages]
+def forward(
+    model: "Layout", stages: "list[Iterator[int]]", halves: "Any", y: memoryview, last_status: bytearray
+) -> "Generator[int, None, None]":
+    whole = "%ds" % (4 * model.outputs)
     while True:
         status = 0
         for running in stages:
@@ -246,10 +248,18 @@ def _forward(model: "Layout", x: memoryview, y: memoryview, last_status: bytearr
         yield status
 
 
+def _chain(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Generator[int, None, None]":
+    code_count, value_count = model.widths()
+    halves = array("H", bytes(4 * model.outputs))
+    memory = Memory([model.data[k:] for k in range(8)], x, [0] * (code_count + 1), [0] * value_count, halves)
+    stages = [STAGES[stage.op](stage, memory) for stage in model.stages[1:]]
+    return forward(model, [input_stage(model.stages[0], memory, model.inputs, 1)] + stages, halves, y, last_status)
+
+
 def address(buffer: memoryview) -> int:
     """Bytes are read one by one here, so any place is aligned enough."""
     return 0
 
 
 def bind(model: "Layout", x: memoryview, y: memoryview, last_status: bytearray) -> "Callable[[], int]":
-    return as_function(lambda: _forward(model, x, y, last_status))
+    return as_function(lambda: _chain(model, x, y, last_status))

@@ -5,10 +5,14 @@ import functools
 import numpy as np
 
 import uqff
+from qff import Model
 from qff.format.contents import Contents
+from qff.format.writer import encode
+from qff.program.stages import Dense
 from qff.program.units import Counts
 from qff.quantizer import Quantizer
-from tests.graphs import named, rows_for
+from tests.graphs import GRAPHS, named, rows_for
+from tools.random_graphs import random_graph
 from tools.random_programs import CURVES, random_model
 
 # Below, at and above a tile, a group, and each kernel's unrolled block.
@@ -37,12 +41,23 @@ def graph_contents(graph, bits, counts=False):
     return Contents(program, network.input_names, network.output_names, network.decision)
 
 
+@functools.cache
+def quantized(graph, bits=8, counts=False):
+    return Model(encode(graph_contents(graph, bits, counts)))
+
+
+@functools.cache
+def draw_graph(seed):
+    return Model(encode(random_graph(np.random.default_rng(seed))))
+
+
 def hard_rows(model, seed):
     random, inputs = np.random.default_rng(seed), model.program.inputs
     count, width = len(inputs.low), inputs.high - inputs.low
     inside = inputs.low + width * random.random((6, count))
     # The corners, of the codes and of the ranges, that push the first neuron's sum furthest.
-    signs = model.program.layers[0].operation.weights[0] > 0
+    first = model.program.layers[0].operation
+    signs = np.resize(first.weights[0] > 0, count) if isinstance(first, Dense) else random.random(count) < 0.5
     corners = [np.where(s, inputs.high + k * width, inputs.low - k * width) for s in (signs, ~signs) for k in (0, 1)]
     if inputs.counts:
         specials = [0, -1, 2**31 - 1, -(2**31), 2**30, -(2**30) - 1]
@@ -58,7 +73,7 @@ def hard_rows(model, seed):
     altered = np.repeat(inside[:1].round() if inputs.counts else inside[:1], len(specials) + 2, axis=0)
     column = random.integers(count)
     altered[:, column] = [*specials, *(edge[column] for edge in edges)]
-    rows = model.read_inputs(np.vstack([rows, altered]))
+    rows = model.read_inputs(np.vstack([rows, altered])).reshape(-1, count)
     noise = random.integers(0, 2**32, (2, count), np.uint32).view(rows.dtype)
     return np.vstack([rows, noise, rows[:1]])
 
@@ -76,9 +91,20 @@ def simulated(model, rows):
     return [(int(flags), row.tobytes().hex()) for flags, row in zip(status, outputs, strict=True)]
 
 
+# What every back end is tested on, by name.
+CHAINS = {f"chain{seed}": functools.partial(draw_model, seed) for seed in range(150)}
+RANDOM_GRAPHS = {f"graph{seed}": functools.partial(draw_graph, seed) for seed in range(80)}
+QUANTIZED_GRAPHS = {
+    f"{graph.__name__}{bits}": functools.partial(quantized, graph, bits, counts=(index + bits // 8) % 2 == 0)
+    for index, graph in enumerate(GRAPHS)
+    for bits in (8, 16)
+}
+MODELS = CHAINS | RANDOM_GRAPHS | QUANTIZED_GRAPHS
+
+
 @functools.cache
-def case(seed):
-    """A model, its hard rows, and the Python kernel's answers."""
-    model = draw_model(seed)
-    rows = hard_rows(model, seed)
+def case(name):
+    """A model, its hard rows, and the Python kernel's answers to them in turn."""
+    model = MODELS[name]()
+    rows = hard_rows(model, list(MODELS).index(name))
     return model, rows, answers_of(uqff.load(model.data, "python"), rows)

@@ -53,7 +53,7 @@ def test_the_source_alone_equals_the_python_kernel(name):
     core, processor = PROCESSORS[name]
     compiled = blocks(processor)
     for seed in SEEDS:
-        model, rows, expected = case(seed)
+        model, rows, expected = case(f"chain{seed}")
         assert answers_of(EmulatedBlocks(core, compiled).load(model.data), rows) == expected, seed
 
 

@@ -9,43 +9,58 @@ from hypothesis import strategies as st
 
 import uqff
 from tests.device.conftest import EMULATED
-from tests.device.draws import answers_of, case, draw_model, hard_rows, simulated
+from tests.device.draws import CHAINS, MODELS, RANDOM_GRAPHS, answers_of, case, draw_model, hard_rows, simulated
+from tools.generate_kernels import PACKAGE
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import run_script
+from uqff.graph import END
+from uqff.layout import Layout
 
-SEEDS = range(150)
+
+def names_for(backend):
+    """A back end runs graphs once it has a module for them."""
+    return list(MODELS if (PACKAGE / f"{backend}_graph.py").exists() else CHAINS)
 
 
 def test_simulator_equals_the_python_kernel():
-    for seed in SEEDS:
-        model, rows, expected = case(seed)
-        assert simulated(model, rows) == expected, seed
+    for name in MODELS:
+        model, rows, expected = case(name)
+        assert simulated(model, rows) == expected, name
 
 
 def test_the_cases_reach_every_status_and_vary():
-    answers = [answer for seed in SEEDS for answer in case(seed)[2]]
+    answers = [answer for name in CHAINS for answer in case(name)[2]]
     statuses = Counter(status for status, _ in answers)
     assert set(statuses) == {0, 1, 2, 3, 4}
     assert min(statuses.values()) > 50
     assert len(set(answers)) > len(answers) / 2
 
 
+def test_the_graphs_reach_every_op_and_status_and_vary():
+    cases = [case(name) for name in RANDOM_GRAPHS]
+    ops = Counter(stage.op for model, _, _ in cases for stage in Layout(memoryview(model.data)).stages)
+    assert set(ops) == set(range(END + 1))
+    assert min(ops.values()) > 10
+    assert {status for _, _, answers in cases for status, _ in answers} == {0, 1, 2, 3, 4, 16, 17, 18, 19}
+    assert sum(len({bits for _, bits in answers}) > 5 for _, _, answers in cases) > 0.7 * len(cases)
+
+
 @pytest.mark.parametrize(("core", "backend"), EMULATED)
 def test_machine_code_equals_the_python_kernel(core, backend):
-    for seed in SEEDS:
-        model, rows, expected = case(seed)
-        assert answers_of(EmulatedCore(core, backend).load(model.data), rows) == expected, seed
+    for name in names_for(backend):
+        model, rows, expected = case(name)
+        assert answers_of(EmulatedCore(core, backend).load(model.data), rows) == expected, name
 
 
 def test_interpreters_equal_the_python_kernel_with_the_heap_locked(rig_and_backend, tmp_path):
     rig, backend = rig_and_backend
-    for seed in SEEDS:
-        model, rows, _ = case(seed)
-        model.save(tmp_path / f"{seed}.qff")
-        (tmp_path / f"{seed}.rows").write_bytes(rows.tobytes())
+    cases = [case(name) for name in names_for(backend)]
+    for number, (model, rows, _) in enumerate(cases):
+        model.save(tmp_path / f"{number}.qff")
+        (tmp_path / f"{number}.rows").write_bytes(rows.tobytes())
     script = (Path(__file__).parents[1] / "on_board" / "answers.py").read_text()
-    printed = run_script(rig, tmp_path, f"{script}\nmain({len(SEEDS)}, {backend!r})")
-    assert printed.splitlines() == [f"{status} {bits}" for seed in SEEDS for status, bits in case(seed)[2]]
+    printed = run_script(rig, tmp_path, f"{script}\nmain({len(cases)}, {backend!r})")
+    assert printed.splitlines() == [f"{status} {bits}" for _, _, answers in cases for status, bits in answers]
 
 
 @settings(max_examples=40)

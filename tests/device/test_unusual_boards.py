@@ -19,7 +19,7 @@ NO_ROOM = "raise MemoryError('memory allocation failed, allocating 500 bytes for
 STM32F429_HEAP = 0xD0000000
 
 
-@pytest.mark.parametrize("module", ["python.py", "decide.py"])
+@pytest.mark.parametrize("module", ["python.py", "python_graph.py", "decide.py"])
 def test_no_endless_loop_builds_an_object(module):
     # Large firmware compiles `a, b = c, d` without its tuple, so locking the heap there does not show this.
     nodes = ast.walk(ast.parse((PACKAGE / module).read_text()))

@@ -1,0 +1,210 @@
+"""Integer graphs drawn at random, with no float network behind them: for testing the kernels."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from qff.arrays import Ints
+from qff.format.contents import Contents
+from qff.program import LayerScales, Program, Scale, State
+from qff.program.stages import (
+    Dense,
+    Finish,
+    Inputs,
+    Maximum,
+    Move,
+    Normalise,
+    Operation,
+    Outputs,
+    Product,
+    Repeat,
+    Rescale,
+    Softmax,
+    Stage,
+    Sum,
+)
+from qff.program.stages.stage import LARGEST_CODE, padded
+from qff.program.units import Counts
+from qff.program.windows import PADDING, Windows
+from tools.random_programs import CURVES, random_curve, random_inputs, random_rescale
+
+_CHANNELS = (1, 1, 2, 3, 4, 4, 5, 7, 8, 9, 12, 17)
+_MOST_COLUMNS = 127  # So that a dense stage's sums fit with codes of 16 bits.
+
+
+class _Draw:
+    """A tensor is an array of cells, (positions, channels)."""
+
+    def __init__(self, random: Generator) -> None:
+        self.random, self.free = random, 0
+        self.stages: list[Stage | Repeat] = []
+        self.tensors: list[Ints] = []
+
+    def pick(self, *choices: int) -> int:
+        return int(self.random.choice(choices))
+
+    def numbers(self, limit: int, *shape: int) -> Ints:
+        """Often the extremes."""
+        return self.random.integers(-limit - limit // 4, limit + limit // 4, shape, endpoint=True).clip(-limit, limit)
+
+    def codes(self, *shape: int) -> Ints:
+        return np.minimum(self.numbers(LARGEST_CODE, *shape), LARGEST_CODE - 1)
+
+    def room(self, positions: int, channels: int, stride: int) -> Ints:
+        start, self.free = self.free, padded(self.free + positions * stride, 2)
+        return start + stride * np.arange(positions)[:, None] + np.arange(channels)
+
+    def inputs(self, counts: bool) -> None:
+        steps, channels, by_channel = self.pick(1, 2, 5, 8), self.pick(*_CHANNELS), self.random.random() < 0.3
+        own = random_inputs(self.random, channels, counts, self.pick(0, 0, 3))
+        cells = self.room(1, steps * channels, steps * channels)[0]
+        order = np.arange(channels).repeat(steps) if by_channel else np.tile(np.arange(channels), steps)
+        fields = own.low[order], own.high[order], own.exponent[order], own.offset[order], own.boost[order]
+        self.stages.append(Inputs(counts, *fields, own.narrow, target=int(cells[0])))
+        self.tensors.append(cells.reshape(channels, steps).T if by_channel else cells.reshape(steps, channels))
+
+    def windows(self, taps: int, positions: int = 0) -> Windows:
+        """Mostly a convolution's, on the latest tensor. Some have taps from other tensors, or cells in any order."""
+        latest = self.tensors[-1]
+        channels = min(latest.shape[1], _MOST_COLUMNS // taps)
+        stride, dilation, before = self.pick(1, 1, 2), self.pick(0, 1, 1, 2), self.pick(0, 0, 1, 3)
+        starts = stride * np.arange(positions or -(-len(latest) // stride)) - before * (len(latest) > 1)
+        sources = [each for each in self.tensors if each.shape[1] >= channels]
+        columns = []
+        for tap in range(taps):
+            source = sources[self.pick(*range(len(sources)))] if self.random.random() < 0.3 else latest
+            rows = starts + tap * dilation * (len(source) > 1)
+            cells = source[rows.clip(0, len(source) - 1), source.shape[1] - channels :]
+            columns.append(np.where(((rows >= 0) & (rows < len(source)))[:, None], cells, PADDING))
+        addresses = np.stack(columns, axis=1)
+        if self.random.random() < 0.15:
+            addresses = self.random.permutation(addresses.reshape(len(starts), -1), axis=1).reshape(addresses.shape)
+        return Windows(addresses, self.codes(taps, channels))
+
+    def weighted(self, positions: int, span: int, centre: int, ceiling: int) -> Operation:
+        """An operation whose values vary over ``span`` about ``centre``."""
+        kind, taps = self.pick(0, 1, 2), self.pick(1, 2, 3, 5, 9)
+
+        def rescale(worst: Ints, terms: int) -> Rescale:
+            return random_rescale(self.random, worst, (worst / np.sqrt(terms)).astype(np.int64), span, centre, ceiling)
+
+        if kind == 0:
+            windows, bits = self.windows(taps, positions), self.pick(8, 16)
+            weights = self.numbers(1 << bits - 1, self.pick(*_CHANNELS), windows.addresses[0].size)
+            weights = np.minimum(weights, 127 if bits == 8 else 32639)
+            worst = np.abs(weights).sum(axis=1) * LARGEST_CODE >> bits - 8
+            return Dense(weights, bits, rescale(worst, weights.shape[1]), windows=windows)
+        if kind == 1:
+            windows = self.windows(taps, positions)
+            shape = windows.addresses.shape[1:]
+            weights = np.broadcast_to(self.numbers(32767 // taps, self.pick(1, taps), shape[1]), shape)
+            return Sum(weights, rescale(np.abs(weights).sum(axis=0) * LARGEST_CODE, taps), windows=windows)
+        products, addends = self.pick(1, 1, 2, 3), self.pick(0, 0, 1, 2)
+        windows = self.windows(2 * products + addends, positions)
+        channels = windows.addresses.shape[2]
+        shifts = self.random.permuted(
+            self.random.choice([0, 0, 1, 4], (2, products)) + np.array([[0], [1]]), axis=0
+        ).ravel()
+        offsets = np.array([self.numbers(32767 - (32767 >> shift) - (shift > 0), channels) for shift in shifts])
+        multipliers = self.numbers(32767 // products, products, channels)
+        weights = self.numbers(16383 // max(addends, 1), addends, channels)
+        worst = (np.abs(multipliers).sum(axis=0) << 14) + (np.abs(weights).sum(axis=0) << 15)
+        return Product(shifts, offsets, multipliers, weights, rescale(worst, 4 * products), windows=windows)
+
+    def layer(self, positions: int = 0, may_overwrite: bool = False) -> None:
+        kind = self.pick(0, 0, 0, 0, 1, 2, 3)
+        if kind == 0:
+            curve, span = random_curve(self.random, str(self.random.choice(CURVES)), self.pick(16, 16, 14))
+            operation = self.weighted(positions, span, span // 2, 28)
+            latest, lanes = self.tensors[-1], padded(operation.neurons, 4)
+            if may_overwrite and operation.windows.positions == 1 and latest[0, 0] % 2 == 0:
+                self.free = int(self.tensors.pop()[0, 0])
+            cells = self.room(operation.windows.positions, operation.neurons, lanes)
+            self.stages += [operation, replace(curve, target=int(cells[0, 0]))]
+        else:
+            windows = self.windows(self.pick(1, 2, 4, 9) if kind == 1 else 1, positions)
+            channels = windows.addresses.shape[2]
+            cells = self.room(windows.positions, channels, channels if kind == 3 else padded(channels, 4))
+            origin = None if self.random.random() < 0.5 else self.pick(0, 77, -32768, 1 << 20, -(1 << 28))
+            floor, target = self.pick(1, 1, 300, 40000, 1 << 28), int(cells[0, 0])
+            self.stages.append(
+                Maximum(windows=windows, target=target)
+                if kind == 1
+                else Normalise(origin, floor, windows=windows, target=target)
+                if kind == 2
+                else Move(windows=windows, target=target)
+            )
+        self.tensors.append(cells)
+
+    def loop(self) -> None:
+        """Over the positions of the latest tensor, forwards or backwards, with codes carried from turn to turn."""
+        sequence = self.tensors[-1][:: self.pick(1, -1)]
+        turns, channels = sequence.shape
+        carried, current = self.room(1, channels, channels), self.room(1, channels, channels)
+        first = Windows(np.full((1, 1, channels), PADDING), self.codes(1, channels))
+        self.stages.append(Move(windows=first, target=int(carried[0, 0])))
+        start, step = len(self.stages), int(sequence[-1, 0] - sequence[0, 0]) // max(turns - 1, 1)
+        self.stages.append(Move(step, windows=Windows(sequence[:1, None]), target=int(current[0, 0])))
+        self.tensors += [carried, current]
+        for _ in range(self.pick(1, 2)):
+            self.layer(positions=1)
+        self.copy_latest_to(carried)
+        latest = self.tensors[-1]
+        kept = self.room(turns, latest.shape[1], latest.shape[1])
+        self.stages.append(Move(0, latest.shape[1], windows=Windows(latest[:, None]), target=int(kept[0, 0])))
+        self.stages.insert(start, Repeat(turns, len(self.stages) - start))
+        self.tensors.append(kept)
+
+    def copy_latest_to(self, cells: Ints) -> None:
+        addresses = np.resize(self.tensors[-1], (1, 1, cells.size))
+        self.stages.append(Move(windows=Windows(addresses), target=int(cells[0, 0])))
+
+    def head(self, counts: bool) -> int:
+        """Returns how many outputs it has."""
+        kind = self.pick(0, 1, 2, 3)
+        if kind == 0:
+            self.stages += [self.weighted(1, 1 << 23, 0, 23)]
+        elif kind == 1:
+            self.stages += [self.weighted(1, 1 << 15, 0, 28), Softmax(4)]
+        else:
+            curve, span = random_curve(self.random, str(self.random.choice(CURVES)), 16)
+            operation = self.weighted(1, span, span // 2, 28)
+            target = int(self.room(1, 1, padded(operation.neurons, 4))[0, 0])
+            reach, limit = np.full(operation.neurons, LARGEST_CODE), np.full(operation.neurons, 1 << 21)
+            finish = Finish(random_rescale(self.random, reach, reach, 1 << 22, 0, 23), -limit, limit)
+            self.stages += [operation, replace(curve, target=target), finish]
+        neurons = [stage for stage in self.stages if isinstance(stage, Operation)][-1].neurons
+        self.stages.append(Outputs(None if counts else self.random.choice([-126, -23, 0, 103], neurons)))
+        return neurons
+
+
+def _unit_scale(count: int) -> Scale:
+    return Scale(np.ones(count), np.zeros(count))
+
+
+def random_graph(random: Generator) -> Contents:
+    draw, (counts_in, counts_out) = _Draw(random), (random.random(2) < 0.3).tolist()
+    states = draw.pick(0, 0, 1, 4, 7)
+    state = draw.room(1, states, states)
+    draw.tensors += [state] if states else []
+    draw.inputs(counts_in)
+    inputs = draw.tensors[-1].size
+    for depth in range(draw.pick(1, 2, 3)):
+        if random.random() < 0.25:
+            draw.loop()
+        else:
+            draw.layer(may_overwrite=depth > 0)
+    outputs = sum(draw.head(counts_out) for _ in range(draw.pick(1, 2, 3)))
+    if states:
+        draw.copy_latest_to(state)
+    operations = [stage for stage in draw.stages if isinstance(stage, Operation)]
+    scales = tuple(LayerScales("linear", _unit_scale(each.neurons), _unit_scale(each.neurons)) for each in operations)
+    program = Program(
+        tuple(draw.stages),
+        scales,
+        Counts(np.ones(inputs), np.zeros(inputs)) if counts_in else None,
+        Counts(np.ones(outputs), np.zeros(outputs)) if counts_out else None,
+        State(0, draw.codes(states), _unit_scale(states)),
+    )
+    return Contents(program, tuple(f"x{i}" for i in range(inputs)), tuple(f"y{i}" for i in range(outputs)))
