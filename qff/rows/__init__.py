@@ -9,7 +9,7 @@ import numpy as np
 
 from qff import limits
 from qff.errors import QffError
-from qff.rows.columns import Wanted, check_size
+from qff.rows.columns import ColumnRequest, check_size
 from qff.rows.csv_file import read_csv
 from qff.rows.sequences import Rows, lengths_of
 
@@ -34,7 +34,7 @@ def read_rows(
     if sequence_column is not None and not stepwise:
         raise QffError("--sequence-column is for a model with state, and this one has none")
     picks = columns.split(",") if isinstance(columns, str) else columns or ()
-    wanted = Wanted(
+    request = ColumnRequest(
         count,
         tuple(names or ()),
         tuple(str(pick).strip() for pick in picks),
@@ -42,7 +42,7 @@ def read_rows(
         str(sequence_column or "").strip(),
     )
     if not isinstance(source, str | os.PathLike):
-        return _from_memory(source, wanted, finite)
+        return _from_memory(source, request, finite)
     path = Path(source)
     try:
         limits.check_file(path, limits.MAX_ROWS_BYTES)
@@ -51,10 +51,10 @@ def read_rows(
         if start.startswith(b"version https://git-lfs"):
             raise QffError("this is a Git LFS pointer, not the rows; fetch them with: git lfs pull")
         if path.suffix.lower() == ".npy":
-            return _from_memory(_map_npy(path), wanted, finite)
+            return _from_memory(_map_npy(path), request, finite)
         if b"\0" in start:
             raise QffError("it holds NUL bytes; save a workbook or UTF-16 text as CSV UTF-8, or an array as .npy")
-        return read_csv(path, wanted, finite)
+        return read_csv(path, request, finite)
     except QffError as error:
         raise QffError(f"{path}: {error}") from None
     except OSError as error:
@@ -71,7 +71,7 @@ def _map_npy(path: Path) -> Any:
         raise QffError(f"this is not a whole .npy file of numbers ({error})") from None
 
 
-def _from_memory(source: Any, wanted: Wanted, finite: bool) -> Rows:
+def _from_memory(source: Any, request: ColumnRequest, finite: bool) -> Rows:
     header = None
     if hasattr(source, "columns"):
         header = [str(name) for name in source.columns]
@@ -88,14 +88,14 @@ def _from_memory(source: Any, wanted: Wanted, finite: bool) -> Rows:
     if array.dtype.names:
         header = list(array.dtype.names)
     elif array.ndim == 1:
-        array = array[:, None] if wanted.count == 1 and not wanted.columns else array[None]
-    check_size(len(array), wanted.count)
+        array = array[:, None] if request.count == 1 and not request.columns else array[None]
+    check_size(len(array), request.count)
     lengths = None
-    if array.ndim > 2 and wanted.stepwise:
-        if wanted.sequence_column:
+    if array.ndim > 2 and request.stepwise:
+        if request.sequence_column:
             raise QffError("--sequence-column is for a table, and this array has an axis of sequences already")
         lengths, array = np.full(len(array), array.shape[1]), array.reshape(-1, *array.shape[2:])
-        check_size(len(array), wanted.count)
+        check_size(len(array), request.count)
     if len(array) == 0:
         raise QffError("there are no rows")
     if array.ndim > 2:
@@ -105,8 +105,8 @@ def _from_memory(source: Any, wanted: Wanted, finite: bool) -> Rows:
         return array[array.dtype.names[column]] if array.dtype.names else array[:, column]
 
     width = len(header) if header else array.shape[1]
-    picked, names = wanted.choose(header, width)
-    for column in wanted.sequence_place(header, width):
+    picked, names = request.choose(header, width)
+    for column in request.sequence_place(header, width):
         lengths = lengths_of(cells_of(column))
     values = np.empty((len(array), len(picked)))
     for place, column in enumerate(picked):

@@ -24,7 +24,7 @@ def check_size(rows: int, count: int) -> None:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnRequest:
     count: int
     names: tuple[str, ...]
     columns: tuple[str, ...]

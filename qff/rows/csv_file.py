@@ -12,8 +12,8 @@ import numpy as np
 
 from qff import limits
 from qff.errors import QffError
-from qff.rows.columns import Wanted, check_size
-from qff.rows.layout import Layout, find_layout
+from qff.rows.columns import ColumnRequest, check_size
+from qff.rows.layout import TableShape, find_layout
 from qff.rows.lines import SUMMARY, TOTAL, as_header, is_comment, is_decoration, is_number_or_time, records, trimmed
 from qff.rows.numbers import Converter, is_number
 from qff.rows.sequences import Rows, lengths_of
@@ -25,7 +25,7 @@ _SUSPECT_STARTS = "#/`\t\0\x1aAaGgMmSsTt"  # How comments, padding and summaries
 _DOUBT = "row {} starts with {!r:.60}, and could be a {} or data; delete the row, or if it is data, change that cell"
 
 
-def read_csv(path: Path, wanted: Wanted, finite: bool) -> Rows:
+def read_csv(path: Path, request: ColumnRequest, finite: bool) -> Rows:
     with path.open("rb") as raw:  # Counting takes a hundredth of the time of parsing.
         if sum(chunk.count(b"\n") for chunk in iter(partial(raw.read, 2**22), b"")) > limits.MAX_ROWS + _FIRST_LINES:
             raise QffError(f"too many rows: the limit is {limits.MAX_ROWS:,}")
@@ -34,10 +34,10 @@ def read_csv(path: Path, wanted: Wanted, finite: bool) -> Rows:
         lines = _lines(file)
         top = list(islice(lines, 13))
         top += islice(lines, min(_FIRST_LINES - 13, 2**17 // max(map(len, top), default=1)))  # Fewer if they are long.
-        layout = find_layout(top, wanted)
-        picked, names = wanted.choose(layout.header, layout.width)
+        layout = find_layout(top, request)
+        picked, names = request.choose(layout.header, layout.width)
         converter, blocks, read, passed_over = Converter(layout.delimiter, finite), [], _RowNumbers(), _RowNumbers()
-        labels: dict[int, list[str]] = {column: [] for column in wanted.sequence_place(layout.header, layout.width)}
+        labels: dict[int, list[str]] = {column: [] for column in request.sequence_place(layout.header, layout.width)}
         cells = _cells(chain(top, lines), layout, picked, read, passed_over, labels)
         while block := list(islice(cells, _BLOCK_CELLS // len(picked) * len(picked))):
             check_size(len(read), len(picked))
@@ -59,7 +59,7 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 def _cells(
     lines: Iterator[str],
-    layout: Layout,
+    layout: TableShape,
     picked: list[int],
     read: _RowNumbers,
     passed_over: _RowNumbers,
@@ -98,7 +98,7 @@ def _cells(
         raise QffError(f"row {line + 1} cannot be read ({error}); is a quote left open?") from None
 
 
-def _is_data(cells: list[str], number: int, layout: Layout, picked: list[int], started: bool) -> bool:
+def _is_data(cells: list[str], number: int, layout: TableShape, picked: list[int], started: bool) -> bool:
     inputs = [cells[column] if column < len(cells) else "" for column in picked]
     labelled, names = layout.labelled and 0 not in picked, as_header(cells)
     if layout.header and sorted(names) == sorted(layout.header) and not all(map(is_number, inputs)):
@@ -120,7 +120,7 @@ def _is_data(cells: list[str], number: int, layout: Layout, picked: list[int], s
     return not units and (labelled or not SUMMARY.fullmatch(cells[0]))
 
 
-def _wrong_width(number: int, count: int, layout: Layout) -> str:
+def _wrong_width(number: int, count: int, layout: TableShape) -> str:
     other = "the header has" if layout.header else "the other rows have"
     hint = "; decimal commas need semicolons between cells"
     if layout.width == 1:
@@ -129,6 +129,6 @@ def _wrong_width(number: int, count: int, layout: Layout) -> str:
     return f"row {number} has {count} cells, and {other} {layout.width}{hint * split_at_commas}"
 
 
-def _place(layout: Layout, rows: _RowNumbers, picked: list[int], index: int) -> str:
+def _place(layout: TableShape, rows: _RowNumbers, picked: list[int], index: int) -> str:
     row, column = rows[index // len(picked)], picked[index % len(picked)]
     return f"row {row}, column {column + 1}" + (f" ({layout.header[column]!r:.60})" if layout.header else "")

@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from qff.errors import QffError
-from qff.rows.columns import Wanted
+from qff.rows.columns import ColumnRequest
 from qff.rows.lines import MISSING, SUMMARY, as_header, is_comment, is_decoration, is_number_or_time, records, trimmed
 from qff.rows.numbers import is_number
 
 
-class Layout(NamedTuple):
+class TableShape(NamedTuple):
     delimiter: str
     header: list[str] | None
     width: int
@@ -28,9 +28,9 @@ class _Row(NamedTuple):
     numbers: tuple[bool, ...]
 
 
-def find_layout(lines: Sequence[str], wanted: Wanted) -> Layout:
+def find_layout(lines: Sequence[str], request: ColumnRequest) -> TableShape:
     table_start = _table_start(lines)
-    delimiter = _delimiter(lines[table_start:], wanted)
+    delimiter = _delimiter(lines[table_start:], request)
     rows = _rows(lines, delimiter)
     numeric = [row for row in rows if any(row.numbers)]
     numeric = [row for row in numeric if not is_comment(row.cells)] or numeric
@@ -39,12 +39,12 @@ def find_layout(lines: Sequence[str], wanted: Wanted) -> Layout:
     last = [row for row in numeric if row.line >= table_start][-100:] or numeric
     length = Counter(sorted((row.length for row in last), reverse=True)).most_common(1)[0][0]
     width = max(len(row.cells) for row in last if row.length == length)
-    if header := _named_header(rows, numeric, width, wanted) or _other_header(rows, numeric, width, delimiter):
+    if header := _named_header(rows, numeric, width, request) or _other_header(rows, numeric, width, delimiter):
         names, width, top_lines = as_header(header.cells), len(header.cells), header.line + 1
     else:
         names, top_lines = None, _first_row(rows, numeric, width).line
     labels = [row.cells[0] for row in numeric if row.line >= top_lines and not SUMMARY.fullmatch(row.cells[0])]
-    return Layout(delimiter, names, width, top_lines, not (labels and all(map(is_number_or_time, labels))))
+    return TableShape(delimiter, names, width, top_lines, not (labels and all(map(is_number_or_time, labels))))
 
 
 def _table_start(lines: Sequence[str]) -> int:
@@ -58,7 +58,7 @@ def _table_start(lines: Sequence[str]) -> int:
     return max(runs, key=lambda start: (runs[start], start), default=0)
 
 
-def _delimiter(lines: Sequence[str], wanted: Wanted) -> str:
+def _delimiter(lines: Sequence[str], request: ColumnRequest) -> str:
     def explained(delimiter: str) -> float:
         """The share of the last rows that is in numbers."""
         cells = [cell for row in _rows(lines[-20:], delimiter) for cell in row.cells]
@@ -73,7 +73,7 @@ def _delimiter(lines: Sequence[str], wanted: Wanted) -> str:
     if " " in text and not any(map(splits, present)) and splits(" "):  # Last, as times and labels hold spaces too.
         present.append(" ")
     delimiter = max(present or [","], key=explained)
-    if delimiter == "," and wanted.count == 1:
+    if delimiter == "," and request.count == 1:
         # One name above cells such as 0,5 is one column, saved where a semicolon would part two.
         rows = _rows(lines, ",")
         split = [",".join(row.cells) for row in rows if len(row.cells) > 1]
@@ -92,7 +92,7 @@ def _rows(lines: Sequence[str], delimiter: str) -> list[_Row]:
     return rows
 
 
-def _named_header(rows: list[_Row], numeric: list[_Row], width: int, wanted: Wanted) -> _Row | None:
+def _named_header(rows: list[_Row], numeric: list[_Row], width: int, request: ColumnRequest) -> _Row | None:
     """A line that names an input is never a title, however it is split: the columns may be in any order."""
     first = next(row.line for row in numeric if row.length >= width)
     candidates = [row for row in rows if row.line < numeric[-1].line or row.line == first]
@@ -103,7 +103,7 @@ def _named_header(rows: list[_Row], numeric: list[_Row], width: int, wanted: Wan
         if row.line < numeric[0].line
     ]
     for choices in (candidates, split_otherwise):
-        matches = [wanted.matches(as_header(row.cells), numbers_too=row.line <= first) for row in choices]
+        matches = [request.matches(as_header(row.cells), numbers_too=row.line <= first) for row in choices]
         if any(matches):
             return choices[matches.index(max(matches))]
     return None

@@ -21,7 +21,7 @@ _LARGEST_WEIGHT = LARGEST_CODE - 1
 _LARGEST_FLOOR = 1 << 28
 
 
-class Rule(NamedTuple):
+class FitRule(NamedTuple):
     """``fit`` takes the operation, a task and the scale of its results, and gives the stage.
 
     Most stages give wide values, in whatever scale the activation wants. One that gives codes has its ``own_scale``,
@@ -106,10 +106,10 @@ def _normalised_scale(_: operations.Normalise, columns: Scale) -> Scale:
     return Scale(np.full(neurons, math.sqrt(neurons) / LARGEST_CODE), np.zeros(neurons))
 
 
-RULES: dict[type[operations.Operation], Rule] = {
-    operations.Dense: Rule(fit_dense),
-    operations.Sum: Rule(_fit_sum),
-    operations.Product: Rule(_fit_product),
-    operations.Maximum: Rule(_fit_maximum, lambda _, columns: Scale(columns.step[0], columns.zero[0])),
-    operations.Normalise: Rule(_fit_normalise, _normalised_scale),
+RULES: dict[type[operations.Operation], FitRule] = {
+    operations.Dense: FitRule(fit_dense),
+    operations.Sum: FitRule(_fit_sum),
+    operations.Product: FitRule(_fit_product),
+    operations.Maximum: FitRule(_fit_maximum, lambda _, columns: Scale(columns.step[0], columns.zero[0])),
+    operations.Normalise: FitRule(_fit_normalise, _normalised_scale),
 }
