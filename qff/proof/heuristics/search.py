@@ -2,23 +2,19 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from qff.arrays import Flags, Floats, Ints
+from qff.arrays import Floats, Ints
 from qff.network import Network
 from qff.network.view import INPUTS, STATE
 from qff.program import Program
-from qff.program.stages.stage import LARGEST_CODE
 from qff.program.units import in_physical_units
+from qff.proof.heuristics.domain import Domain
 from qff.proof.heuristics.work import row_work
 from qff.proof.sound.pairing import pair_layers
-from qff.proof.sound.rounding import input_rounding
-from qff.proof.sound.scales import given_scale, state_scale
 from qff.proof.sound.span import TINY, Span
-from qff.proof.sound.start import Start, row_units
 from qff.proof.sound.unprovable import Unprovable
 
 _MOST_VALUES = 1 << 20  # In one batch of rows.
@@ -30,9 +26,8 @@ _LEAST_AIMS, _LEAST_STEPS = 4, 6  # Outputs that get climbers, and steps that a 
 _LEAST_NEIGHBOURS, _MOST_NEIGHBOURS = 24, 256  # Of each climber, in a step.
 _GRADIENT_ROWS = 4  # The gradients of a row cost as much as trying this many.
 _PULLS = (0, 0.5, 3)  # Of the gradient on a move.
-_ALL_INPUTS_MOVE = 0.3  # Odds of that. In other moves, any share of them does.
+_ALL_INPUTS_MOVE = 0.3  # The odds that a move changes every input. Otherwise it changes some, or only one.
 _OCTAVES, _LONG_MOVES_FAVOURED = 16, 1.5  # Of the distances moved.
-_NEARLY_HALF, _COARSE = 0.499, 8
 
 
 class Search:
@@ -44,57 +39,32 @@ class Search:
     def __init__(self, network: Network, program: Program, judged: Callable[[Floats], Floats] = np.asarray) -> None:
         self.network, self._program, self._judged = network, program, judged
         self._random = np.random.default_rng(0)
-        self._units, self._state_scale, self._state_codes = (
-            row_units(program),
-            state_scale(program),
-            _held_codes(program),
-        )
-        states = np.sort(self._state_scale.real(self._state_codes), axis=0)
-        self._range = Span(*np.hstack([[program.inputs.low, program.inputs.high], states]))
+        self._domain = Domain(program)
         self._unrounded = _with_the_boards_weights(network, program)
-        self._most_rows = _MOST_VALUES // max(len(self._range.low), network.outputs)
+        self._most_rows = _MOST_VALUES // max(len(self._domain.ranges.low), network.outputs)
         self._row_work = row_work(network)
         self._batch = int(np.clip(_BATCH_WORK / self._row_work, _LEAST_BATCH, _FULL_BATCH))
 
         self.found = 0 * judged(np.zeros((1, network.outputs)))[0]
-        self.worst_rows = np.tile(self.allowed(self._range.middle), (len(self.found), 1))
+        self.worst_rows = np.tile(self._domain.allowed(self._domain.ranges.middle), (len(self.found), 1))
         self.answers = Span(self.found + np.inf, self.found - np.inf)  # Of the float network.
         self.work = 0.0  # Spent on exploring.
         self.tried = self.flagged = 0
 
-    def allowed(self, rows: Floats) -> Floats:
-        """The nearest rows that the board can be given inside its ranges."""
-        return self._rounded(np.clip(rows, *self._range))
-
-    def _rounded(self, rows: Floats) -> Floats:
-        inputs = rows[..., : self.network.inputs]
-        return self._with_inputs(rows, np.rint(inputs)) if self._program.inputs.counts else rows
-
-    def _with_inputs(self, rows: Floats, inputs: Floats) -> Floats:
-        return np.concatenate([inputs, rows[..., self.network.inputs :]], axis=-1) if self.network.states else inputs
-
-    def _with_held_state(self, rows: Floats) -> Floats:
-        """Both networks start from exactly what the state's codes stand for."""
-        if not self.network.states:
-            return rows
-        inputs, state = np.hsplit(rows, [self.network.inputs])
-        codes = np.clip(self._state_scale.nearest_codes(state), *self._state_codes)
-        return np.hstack([inputs, self._state_scale.real(codes)])
-
     def uniform(self, count: int) -> Floats:
-        return self.allowed(self._random.uniform(*self._range, (count, len(self._range.low))))
+        return self._domain.allowed(self._random.uniform(*self._domain.ranges, (count, len(self._domain.ranges.low))))
 
     def from_physical(self, rows: Floats) -> Floats:
-        return self._rounded(self._units.unrounded(np.asarray(rows, float)))
+        return self._domain.rounded(self._domain.units.unrounded(np.asarray(rows, float)))
 
     def physical(self, rows: Floats) -> Floats:
-        return self._units.physical(rows)
+        return self._domain.units.physical(rows)
 
     def errors(self, rows: Floats) -> Floats:
         """The board's answers less the float network's, or 0 for a flagged row. Each counts towards ``found``."""
-        rows = self._with_held_state(rows)
+        rows = self._domain.with_held_state(rows)
         outputs, status = self._program.answers(rows)
-        exact = self._judged(self.network.answers(self._units.physical(rows)))
+        exact = self._judged(self.network.answers(self._domain.units.physical(rows)))
         board = self._judged(in_physical_units(outputs, self._program.output_counts))
         trusted = (status == 0)[:, None]
         errors = np.where(trusted, np.nan_to_num(board - exact, nan=np.inf), 0)
@@ -111,27 +81,24 @@ class Search:
     def explore(self, work: float, seeds: Floats | None = None) -> None:
         """Draw rows all over the ranges, then climb from the worst of them and of the ``seeds``.
 
-        From then on, states are drawn within the span of the seeds: codes can hold many that no run comes near.
+        From then on, states are drawn within the span of the seeds.
         """
         self.work += work
         if seeds is not None and len(seeds):
-            self._range = Span(
-                *self._with_inputs(
-                    np.array([seeds.min(0), seeds.max(0)]), np.array(self._range)[:, : self.network.inputs]
-                )
-            )
+            self._domain.keep_states_among(seeds)
         count = int(np.clip(work / self._row_work * _DRAWN_SHARE, self._batch // 4, self._most_rows))
-        spread = self._random.uniform(-1, 1, (count, len(self._range.low)))
+        spread = self._random.uniform(-1, 1, (count, len(self._domain.ranges.low)))
         spread *= self._random.choice(_STRETCHES, (count, 1))
-        rows = self._range.middle + self._range.half * spread
+        rows = self._domain.ranges.middle + self._domain.ranges.half * spread
         if seeds is not None and len(seeds):
-            some = self.allowed(seeds[self._random.permutation(len(seeds))[:count]])
+            some = self._domain.allowed(seeds[self._random.permutation(len(seeds))[:count]])
             between = some + (rows[: len(some)] - some) * self._random.random((len(some), 1)) ** 2
             rows = np.concatenate([rows, some, between])
         self.climb(work * (1 - _DRAWN_SHARE), rows)
 
     def climb(self, work: float, starts: Floats) -> None:
-        starts = self.allowed(np.concatenate([self.worst_rows[: self._most_rows], starts[: 3 * self._most_rows]]))
+        starts = np.concatenate([self.worst_rows[: self._most_rows], starts[: 3 * self._most_rows]])
+        starts = self._domain.allowed(starts)
         errors, outputs = self.errors(starts), len(self.found)
         rows_in_a_round = work / self._row_work / _ROUNDS
         most = min(rows_in_a_round / _LEAST_STEPS, self._most_rows) / _LEAST_NEIGHBOURS
@@ -153,15 +120,15 @@ class Search:
         (count, inputs), random = rows.shape, self._random
         slopes = (self._gradient(network, rows, aims) for network in (self.network, self._unrounded))
         exact, board = (np.sign(scores)[:, None] * slope for slope in slopes)
-        uphill = (board - exact) * self._range.half
+        uphill = (board - exact) * self._domain.ranges.half
         uphill /= np.abs(uphill).mean(axis=1, keepdims=True) + TINY
 
         each = (neighbours, count, 1)
         moves = random.uniform(-1, 1, (neighbours, count, inputs)) + np.tanh(uphill) * random.choice(_PULLS, each)
         moves *= random.random(moves.shape) < float(inputs) ** -random.uniform(-_ALL_INPUTS_MOVE, 1, each)
         distance = 2 ** (1 - _OCTAVES * random.random(each) ** _LONG_MOVES_FAVOURED)
-        tried = self.allowed(rows + moves * distance * self._range.half).reshape(-1, inputs)
-        tried = self._at_rounding_ends(tried, np.tile(exact * self._units.gain < 0, (neighbours, 1)))
+        tried = self._domain.allowed(rows + moves * distance * self._domain.ranges.half).reshape(-1, inputs)
+        tried = self._domain.at_rounding_ends(tried, np.tile(exact * self._domain.units.gain < 0, (neighbours, 1)))
 
         errors = self.errors(tried).reshape(neighbours, count, -1)[:, np.arange(count), aims]
         best = np.abs(errors).argmax(axis=0), np.arange(count)
@@ -169,24 +136,10 @@ class Search:
         rows = np.where(better[:, None], tried.reshape(moves.shape)[best], rows)
         return rows, np.where(better, errors[best], scores)
 
-    def _at_rounding_ends(self, rows: Floats, upper: Flags) -> Floats:
-        """The highest or lowest rows with the same codes: the float network moves, and the board does not."""
-        inputs, upper = self._program.inputs, upper[:, : self.network.inputs]
-        centres = given_scale(inputs).real(inputs.run(rows[:, : self.network.inputs]).integers)
-        rounding = input_rounding(inputs)
-        ends = centres - np.where(upper, rounding.low, rounding.high)
-        if not inputs.counts:
-            inside = np.nextafter(ends.astype(np.float32), centres.astype(np.float32))
-            last = np.where(rounding.half > 0, inside, centres)
-            # Where float32 is coarse, its own rounding is worth seeking too.
-            beyond = np.abs(np.spacing(last.astype(np.float32))) * _NEARLY_HALF
-            ends = last + np.where(upper, beyond, -beyond) * (beyond > rounding.half / _COARSE)
-        return self.allowed(self._with_inputs(rows, ends))
-
     def _gradient(self, network: Network, rows: Floats, aims: Ints) -> Floats:
         """Of each row's own output."""
         aimed_at = (aims[:, None] % network.outputs == np.arange(network.outputs)) * network.output_map.scale
-        gradients = network.backward(network.forward(self._units.physical(rows)), aimed_at)
+        gradients = network.backward(network.forward(self._domain.units.physical(rows)), aimed_at)
         return np.nan_to_num(np.hstack([gradients[INPUTS], gradients[STATE]]))
 
 
@@ -197,11 +150,3 @@ def _with_the_boards_weights(network: Network, program: Program) -> Network:
     except Unprovable:
         return network
     return replace(network, layers=tuple(replace(layer.exact, operation=layer.rule.board) for layer in paired))
-
-
-def _held_codes(program: Program) -> Ints:
-    """The least and the greatest that each cell of the state can hold."""
-    with suppress(Unprovable):
-        if program.has_state:
-            return np.array(Start(program).state_codes, np.int64)
-    return np.tile([[-LARGEST_CODE], [LARGEST_CODE - 1]], len(program.state.initial))

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from qff.network import Layer, Network
-from qff.network.operations import Product
+from qff.network.operations import Maximum, Product
 from qff.proof.heuristics.work import certificate_work
 from qff.proof.sound.softmax import MOST_PAIRED_CLASSES
 from qff.proof.sound.span import LONGEST_SUM
@@ -29,7 +29,8 @@ def sizes_for(network: Network) -> Sizes:
     hidden = [turn for turn in network.schedule if turn.layer not in network.output_layers]
     widths = [network.inputs + network.states, *(turn.elements.stop - turn.elements.start for turn in hidden)]
     targets = sum(map(_targets, ends))
-    widest = max(*widths[1:], network.outputs, targets)
+    pooled = [turn.view.element.size for turn in hidden if isinstance(network.layers[turn.layer].operation, Maximum)]
+    widest = max(*widths[1:], *pooled, network.outputs, targets)  # Pooling holds all its windows at once.
     symbols = min(
         LONGEST_SUM // 4,
         _MOST_TERMS // max(widest, sum(widths) // _ARRAYS_KEPT),

@@ -24,7 +24,7 @@ _ALLOWANCES = (_Allowance(2e8, 5e6), _Allowance(4.5e9, 3.5e5), _Allowance(1.5e10
 _ROW_INPUT, _ROW_NEURON, _ROW_CELL, _ROW_MULTIPLY_ADD = 75, 25, 6, 1 / 10
 # Of bounding a batch of boxes.
 _TURN, _TERM, _GATHERED_TERM, _TERM_MULTIPLY_ADD = 5e5, 1.5, 1.5, 1 / 40
-_TERM_OF_A_TAP = 6  # In an operation that is not linear.
+_TAP, _TERM_OF_A_TAP = 1.5e5, 6  # In an operation that is not linear.
 _MAPS_OF_A_VALUE = 3  # A value's symbol goes through the float weights, the board's, and their difference.
 _STRAIGHT_NEURON, _CURVED_NEURON = 150, 400
 _PAIRED_TERM, _MOST_PAIRINGS, _PAIR_OF_CLASSES = 2, 16, 200
@@ -56,7 +56,8 @@ def bounding_work(difference: Difference, turns: Sequence[TurnSummary], blamed: 
         of_errors = neurons * sum(count for name, count in turn.symbols.items() if name.of_error)
         softmax = layer.activation.name == "softmax"
         straight = softmax or shape_of(layer.activation).straight
-        work += _TURN + (_MAPS_OF_A_VALUE * of_values + of_errors) * term_work(layer)
+        work += _TURN + (_MAPS_OF_A_VALUE * of_values + of_errors) * _term_work(layer)
+        work += 0 if difference.layers[reading.layer].rule.linear else _TAP * layer.view.shape[1]
         work += neurons * (_STRAIGHT_NEURON if straight else _CURVED_NEURON)
         if softmax:
             work += _PAIRED_TERM * of_values * min(layer.width, _MOST_PAIRINGS)
@@ -66,7 +67,7 @@ def bounding_work(difference: Difference, turns: Sequence[TurnSummary], blamed: 
     return work
 
 
-def term_work(layer: Layer) -> float:
+def _term_work(layer: Layer) -> float:
     """For one symbol at one of the layer's neurons."""
     _, taps, channels = layer.view.shape
     if not isinstance(layer.operation, Dense | Sum):

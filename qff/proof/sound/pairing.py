@@ -40,7 +40,8 @@ def pair_layers(network: Network, program: Program) -> list[PairedLayer]:
         kind = RULES[type(layer.operation)]
         assume(type(integer.operation) is kind.stage_type, ANOTHER_SHAPE)
         assume(isinstance(integer.activation, Softmax) == (layer.activation.name == "softmax"), ANOTHER_SHAPE)
-        assume(layer.view.element[0].size < LONGEST_SUM, "a neuron has too many inputs")
+        longest_sum = max(layer.multiply_adds // layer.width, layer.view.shape[2])
+        assume(longest_sum < LONGEST_SUM, "a neuron has too many inputs")
         constant = layer.view.source == CONSTANTS
         cells = Meaning(*of_values[:, numbering.of_view(layer.view)])
         rule = kind(layer.operation, integer.operation, _usual(cells, constant, padding), own.before)

@@ -28,9 +28,7 @@ class MaximumRule(Rule):
 
     def apply(self, operand: Operand) -> Paired:
         taps = [operand.tap(index) for index in range(operand.cells.shape[1])]
-        exact, board = (
-            Span(*np.stack(spans, axis=1)) for spans in zip(*((t.value.span, t.board) for t in taps), strict=True)
-        )
+        exact, board = _stacked([tap.value.span for tap in taps]), _stacked([tap.board for tap in taps])
         largest = Span(exact.low.max(axis=0), exact.high.max(axis=0))
         value = _among([tap.value for tap in taps], can_win(exact), at_least_their_mean=True).within(largest)
         error = _among([tap.error for tap in taps], can_win(exact) | can_win(board))
@@ -52,6 +50,10 @@ def _among(taps: Sequence[Forms], chosen: Flags, at_least_their_mean: bool = Fal
     return between.within(_hull([tap.span for tap in taps], chosen))
 
 
+def _stacked(spans: Sequence[Span]) -> Span:
+    return Span(*np.stack(spans, axis=1))
+
+
 def _hull(spans: Sequence[Span], chosen: Flags) -> Span:
-    low, high = np.stack(spans, axis=1)
+    low, high = _stacked(spans)
     return Span(low.min(axis=0, where=chosen, initial=np.inf), high.max(axis=0, where=chosen, initial=-np.inf))
