@@ -67,7 +67,7 @@ def layer_extents(
             wanted = _drawn_in(wanted, rows)
         if samples.sequences:
             wanted = _hull(
-                wanted, Interval(*np.clip(steady[index].stretched(SLACK), *rows.stretched(MOST_WHEN_STEADY)))
+                wanted, Interval(*np.clip(steady[index].stretched(UNIFORM_HEADROOM), *rows.stretched(MOST_WHEN_STEADY)))
             )
         extents.append(Extent(*(_tied(layer, interval, ties[index]) for interval in (proven, wanted))))
     return extents

@@ -67,7 +67,12 @@ def draw_samples(network: Network, box: Box, calibration: Floats) -> Samples:
     if sequences:
         typical = sequences.stretches(3 * drawn // STRETCH, random)
     else:
-        typical = box.inside(_with_neighbours(rows[~held][: drawn * 3 // 2], drawn, random))
+        fitted = rows[~held][: drawn * 3 // 2]
+        typical = _with_neighbours(fitted, drawn, random)
+        # People have few windows, and fewer near a boundary. In a recurrence, though, a mixture can be chaotic.
+        if windowed and not network.loops and (count := (len(typical) - len(fitted)) // 2):
+            typical[-count:] = mixtures(fitted, count, random)
+        typical = box.inside(typical)
     return Samples(
         typical=typical,
         uniform=box.inside(with_seen_state(uniform(drawn))),
