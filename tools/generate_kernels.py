@@ -20,8 +20,12 @@ def _package_list(names: set[str]) -> str:
 
 
 def generated() -> dict[Path, str]:
-    texts = {f"{target.backend}.py": modules.thumb(blocks(target.processor)) for target in TARGETS if target.processor}
-    texts |= {"viper.py": modules.viper_module(), "targets.py": modules.targets()}
+    texts = {"targets.py": modules.targets()}
+    for for_graphs, ending in ((False, ".py"), (True, "_graph.py")):
+        texts["viper" + ending] = modules.viper_module(for_graphs=for_graphs)
+        for backend, _, processor, _ in TARGETS:
+            if processor:
+                texts[backend + ending] = modules.thumb(blocks(processor, for_graphs), for_graphs)
     package_list = _package_list({*texts, *(path.name for path in PACKAGE.glob("*.py"))})
     return {PACKAGE / name: text for name, text in texts.items()} | {PACKAGE.with_name("package.json"): package_list}
 

@@ -71,8 +71,8 @@ class _State(bytearray):
                     v0 += 4
                 header = v3
             elif 1536 >> op & 1:
-                a = ptr32(values)
                 v0 = outputs
+                a = ptr32(values)
                 v1 = header + 16
                 v3 = (ptr16(header)[2] << 2) + int(a)
                 while int(a) ^ v3:
@@ -104,15 +104,16 @@ class _State(bytearray):
                     v1 += 1
                 header = 0
             elif 112 >> op & 1:
-                a = ptr32(values)
                 v0 = codes
+                b = ptr16(header)[2]
+                a = ptr32(values)
                 v8 = ptr32(header)[3] + header
                 v9 = (ptr16(header)[3] << 11) - 1
                 v5 = ptr16(header)[4]
                 v6 = ptr16(header)[5]
                 v1 = 0
                 v2 = v1
-                v7 = (ptr16(header)[2] << 2) + int(a)
+                v7 = int(a) + (b << 2)
                 while int(a) ^ v7:
                     b = a[0] << spare_bits >> spare_bits
                     v2 |= b
@@ -180,29 +181,29 @@ class _State(bytearray):
                     a = ptr32(int(a) + 4)
                 header += 16
             elif 3 >> op & 1:
+                v2 = codes
                 status = 0
                 a = ptr32(header + 16)
-                v2 = inputs
-                v1 = codes
+                c = inputs
                 v5 = ptr8(header)[1]
                 v4 = 0
-                v6 = (ptr16(header)[2] << 4) + int(a)
+                v6 = (ptr16(header)[2] << 2) + c
                 while True:
-                    if not int(a) ^ v6:
+                    if not c ^ v6:
                         break
-                    b = ptr32(v2)[0] << spare_bits >> spare_bits
-                    c = b
+                    b = ptr32(c)[0] << spare_bits >> spare_bits
+                    v0 = b
                     v3 = b >> 31
                     if not op ^ 1:
-                        v0 = a[2] << spare_bits >> spare_bits
-                        b = b - v0 << spare_bits >> spare_bits
-                        if (c ^ v0) & (c ^ b) < 0:
+                        v1 = a[2] << spare_bits >> spare_bits
+                        b = b - v1 << spare_bits >> spare_bits
+                        if (v0 ^ v1) & (v0 ^ b) < 0:
                             b = 1073741823 ^ v3
                         b = b >> ptr8(a)[12]
                     else:
-                        c = c ^ int(uint(v3 << spare_bits) >> uint(1 + spare_bits))
-                        v0 = b >> 23 & 255
-                        if not v0 ^ 255:
+                        v0 = v0 ^ int(uint(v3 << spare_bits) >> uint(1 + spare_bits))
+                        v1 = b >> 23 & 255
+                        if not v1 ^ 255:
                             status = 4
                             a = ptr32(outputs)
                             b = int(a) + (nan_count << 2)
@@ -211,43 +212,44 @@ class _State(bytearray):
                                 a = ptr32(int(a) + 4)
                             a = ptr32(0)
                             break
-                        v0 = ptr8(a)[12] - v0
-                        if v0 < 0:
-                            v0 = 0
-                        if v0 > 31:
-                            v0 = 31
-                        b = ((b & 8388607 | 8388608) << 6 >> v0) + 1 >> 1
+                        v1 = ptr8(a)[12] - v1
+                        if v1 < 0:
+                            v1 = 0
+                        if v1 > 31:
+                            v1 = 31
+                        b = ((b & 8388607 | 8388608) << 6 >> v1) + 1 >> 1
                         t0 = (b ^ v3) - v3
                         b = t0 - (a[2] << spare_bits >> spare_bits)
-                    t0 = c - a[0] << spare_bits
+                    t0 = v0 - a[0] << spare_bits
                     if uint(t0) > uint(a[1] << spare_bits):
                         status = status | 1
-                    c = 32768 >> ptr8(a)[13]
-                    if uint(b + c << spare_bits) >= uint(c + c << spare_bits):
+                    v0 = 32768 >> ptr8(a)[13]
+                    if uint(b + v0 << spare_bits) >= uint(v0 + v0 << spare_bits):
                         b = b >> 31 ^ 32767
                         status = status | 2
                     else:
                         b = b << ptr8(a)[13]
                     b >>= v5
-                    ptr32(v1)[0] = b
+                    ptr32(v2)[0] = b
                     v4 += b
                     a = ptr32(int(a) + 16)
+                    c += 4
                     v2 += 4
-                    v1 += 4
-                ptr32(v1)[0] = 0
+                ptr32(v2)[0] = 0
                 code_sum = v4
                 header = int(a)
             else:
                 b = header + 16
+                v7 = codes
+                v8 = code_sum
                 v4 = values
-                v7 = (ptr16(header)[2] << 2) + v4
+                v9 = (ptr16(header)[2] << 2) + v4
                 v6 = ptr16(header)[3]
                 while True:
-                    if not v4 ^ v7:
+                    if not v4 ^ v9:
                         break
-                    a = ptr32(codes)
-                    c = code_sum
-                    v0 = 0 - (c << 7)
+                    a = ptr32(v7)
+                    v0 = 0 - (v8 << 7)
                     v1 = v0
                     v2 = v0
                     v3 = v0

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import uqff
-from tests.device.draws import answers_of, case, hard_rows
+from tests.device.draws import RANDOM_GRAPHS, answers_of, case, hard_rows
 from tools.kernels import modules
 from tools.kernels.compiler.front import Reader
 from tools.kernels.compiler.llvm import InlineAssembly
 from tools.kernels.compiler.machine_code import Processor, blocks
-from tools.kernels.language import MACHINE, STAGES, Machine, Record
+from tools.kernels.graph_stages import NORMALISE_BATCH
+from tools.kernels.language import GRAPH_STAGES, MACHINE, STAGES, Machine, Record
 from tools.kernels.records import Bytes, Words
 from tools.kernels.targets import TARGETS
 from tools.random_programs import random_model
@@ -36,7 +37,7 @@ RV32_LOOP = InlineAssembly(
     "=&r,=&r,=&r,=&r,=&r,0,r,r,r,~{x28},~{x29},~{x30},~{x31},~{memory}",
 )
 PROCESSORS = {
-    **{t.backend: (t.board.core, replace(t.processor, run="", stages={})) for t in MACHINE_CODE},
+    **{t.backend: (t.board.core, replace(t.processor, run="", stages={}, graph_stages={})) for t in MACHINE_CODE},
     "rv32": ("rv32", RV32),
     "rv32 with a loop": ("rv32", replace(RV32, functions={"multiply_add": RV32_LOOP})),
 }
@@ -45,7 +46,8 @@ PROCESSORS = {
 def test_every_op_has_one_function_in_each_source():
     every_op = list(range(len(layout.RULES)))
     assert sorted(op for ops in STAGES.values() for op in ops) == every_op
-    assert sorted(python._STAGES) == every_op
+    assert sorted(op for ops in GRAPH_STAGES.values() for op in ops) == list(range(NORMALISE_BATCH + 1))
+    assert set(every_op[layout.DENSE8 :]) <= set(python.STAGES)  # Inputs have a function apart.
 
 
 @pytest.mark.parametrize("name", PROCESSORS)
@@ -55,6 +57,15 @@ def test_the_source_alone_equals_the_python_kernel(name):
     for seed in SEEDS:
         model, rows, expected = case(f"chain{seed}")
         assert answers_of(EmulatedBlocks(core, compiled).load(model.data), rows) == expected, seed
+
+
+@pytest.mark.parametrize("name", [name for name, (_, processor) in PROCESSORS.items() if not processor.functions])
+def test_the_source_for_graphs_alone_equals_the_python_kernel(name):
+    core, processor = PROCESSORS[name]
+    compiled = blocks(processor, for_graphs=True)
+    for graph in list(RANDOM_GRAPHS)[:40]:
+        model, rows, expected = case(graph)
+        assert answers_of(EmulatedBlocks(core, compiled).load(model.data), rows) == expected, graph
 
 
 @functools.cache

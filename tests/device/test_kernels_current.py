@@ -27,19 +27,22 @@ def compiled_by(release, march, module, folder):
 
 
 @pytest.mark.parametrize("release", ["archive/v1.19", "archive/v1.23.0", "."])
-def test_viper_compiles_for_the_esp32(release, tmp_path):
-    assert compiled_by(release, "xtensawin", "viper.py", tmp_path).startswith(b"M")
+@pytest.mark.parametrize("module", ["viper.py", "viper_graph.py"])
+def test_viper_compiles_for_the_esp32(release, module, tmp_path):
+    assert compiled_by(release, "xtensawin", module, tmp_path).startswith(b"M")
 
 
 @pytest.mark.parametrize(
     "target", [target for target in TARGETS if target.processor], ids=lambda target: target.backend
 )
-def test_the_oldest_assembler_gives_the_same_machine_code(target, tmp_path):
-    code, _ = link(blocks(target.processor))
-    assert code in compiled_by("archive/v1.19", CORES[target.board.core].march, f"{target.backend}.py", tmp_path)
+@pytest.mark.parametrize("for_graphs", [False, True])
+def test_the_oldest_assembler_gives_the_same_machine_code(target, for_graphs, tmp_path):
+    code, _ = link(blocks(target.processor, for_graphs))
+    module = f"{target.backend}{'_graph' * for_graphs}.py"
+    assert code in compiled_by("archive/v1.19", CORES[target.board.core].march, module, tmp_path)
 
 
-@pytest.mark.parametrize("module", ["viper.py", "decide_viper.py"])
+@pytest.mark.parametrize("module", ["viper.py", "viper_graph.py", "decide_viper.py"])
 def test_no_local_with_a_register_is_an_index(module):
     # 1.26 and 1.27 scale it in place. mpy-cross hands out one register fewer than a board, so the rigs cannot tell.
     methods = [node.body[-1] for node in ast.parse((PACKAGE / module).read_text()).body if type(node) is ast.ClassDef]

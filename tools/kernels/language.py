@@ -1,4 +1,4 @@
-"""The names that stages.py is written with. The compiler reads that file, and never runs it.
+"""The names that stages.py and graph_stages.py are written with. The compiler reads those files, and never runs them.
 
 Every value is an ``int`` of 32 bits or a ``Pointer``. The statements are assignment, ``if``, ``while``, ``break``,
 ``for`` over ``advancing``, and ``for`` over constants, which is unrolled. A function ends with its only ``return``,
@@ -70,17 +70,19 @@ class Machine(NamedTuple):
 MACHINE = Machine(Record("i"), divides=False, counts_leading_zeros=False)  # Each target puts its own in this place.
 
 Stage = Callable[[int, Pointer, Pointer], Pointer]
-STAGES: dict[Stage, tuple[int, ...]] = {}
+Stages = dict[Stage, tuple[int, ...]]
+STAGES: Stages = {}  # Of chains.
+GRAPH_STAGES: Stages = {}
 
 
-def stage(*ops: int) -> Callable[[Stage], Stage]:
+def stage(*ops: int, among: Stages = STAGES) -> Callable[[Stage], Stage]:
     """Marks the function that runs these ops. It takes the op, its header and the state, and returns the next header.
 
     Machine code has a copy for each op, in which ``op`` is a constant. Viper, to stay small, has one for all.
     """
 
     def register(function: Stage) -> Stage:
-        STAGES[function] = ops
+        among[function] = ops
         return function
 
     return register

@@ -8,19 +8,24 @@ from tools.kernels import stages
 from tools.kernels.compiler import viper
 from tools.kernels.compiler.front import OP, Reader
 from tools.kernels.compiler.machine_code import Block, link
-from tools.kernels.language import STAGES, Machine
+from tools.kernels.language import GRAPH_STAGES, STAGES, Machine
 from tools.kernels.records import Words
 from tools.kernels.targets import TARGETS
-from uqff import layout
 
 _NUMBER_BYTES = 3  # The most that is always a small integer. An import takes as long as it has numbers.
 _LINE_BYTES = 13 * _NUMBER_BYTES
 _STATEMENT_BYTES = 4 * _LINE_BYTES  # A short statement is parsed in the gaps of the heap, which leaves the rest whole.
 _BL_HIGH, _BL_LOW = 0xF000, 0xF800
 _MOV_R0_LR = b"\x70\x46"
+_OP_NAMES = """
+    floats_in counts_in dense8 dense16 clamp table s_curve softmax finish floats_out counts_out
+    graph sum product maximum normalise move repeat end
+    dense8_batch dense16_batch sum_batch product_batch maximum_batch normalise_batch
+"""
 
 _THUMB = """import micropython
 
+from . import {native}
 from .stub import address as address
 from .stub import binder
 
@@ -33,10 +38,10 @@ if TYPE_CHECKING:
 @micropython.asm_thumb
 def _code() -> uint:  # type: ignore[return]
 {statements}
-# fmt: on
 
 
-bind = binder(_code, {starts})
+bind = binder(_code, {native},
+{starts})
 """
 
 _VIPER = """# fmt: off
@@ -45,7 +50,7 @@ from struct import calcsize
 
 import micropython
 
-from .native import STATE, fill_state
+from .{native} import STATE, fill_state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,36 +105,43 @@ def _data(code: bytes, comment: str) -> str:
 
 
 def op_name(op: int) -> str:
-    """The parser defines the ops one after another, from FLOATS_IN."""
-    names = list(vars(layout))
-    return names[names.index("FLOATS_IN") + op].lower()
+    return _OP_NAMES.split()[op]
+
+
+def _native(for_graphs: bool) -> str:
+    return "native_graph" if for_graphs else "native"
+
+
+def _source(for_graphs: bool) -> str:
+    return f"tools/kernels/{'graph_' * for_graphs}stages.py"
 
 
 def _title(block: Block) -> str:
     return (", ".join(map(op_name, block.ops)) or "run") + (", by hand" if block.by_hand else "")
 
 
-def thumb(blocks: list[Block]) -> str:
+def thumb(blocks: list[Block], for_graphs: bool = False) -> str:
     """One assembler function holds all the blocks. It calls its own end, and so returns where they start."""
     code, starts = link(blocks)
     call_end = struct.pack("<HH", _BL_HIGH | len(code) >> 12, _BL_LOW | (len(code) >> 1) & 0x7FF)
     statements = [_data(call_end, "bl end"), *(_data(block.code, _title(block)) for block in blocks)]
     statements.append(_data(_MOV_R0_LR, "end: mov r0, lr"))
-    text = _THUMB.format(statements="\n".join(statements), starts=starts)
-    return heading("tools/kernels/stages.py and by_hand") + text
+    numbers = textwrap.fill(str(starts), width=110, initial_indent="    ", subsequent_indent="    ")
+    text = _THUMB.format(statements="\n".join(statements), native=_native(for_graphs), starts=numbers)
+    return heading(f"{_source(for_graphs)} and by_hand") + text
 
 
-def viper_module(ops: Collection[int] | None = None) -> str:
+def viper_module(ops: Collection[int] | None = None, for_graphs: bool = False) -> str:
     """With the stages for these ops, or for all."""
     machine = Machine(code=Words, divides=True, counts_leading_zeros=False)
     trees = {
         own: Reader(machine).stage(function, OP if len(own) > 1 else own[0])
-        for function, own in STAGES.items()
+        for function, own in (GRAPH_STAGES if for_graphs else STAGES).items()
         if ops is None or set(own) & set(ops)
     }
     body = viper.function_body(*Reader(machine).run(stages.run), trees)
-    return heading("tools/kernels/stages.py") + _VIPER.format(
-        state=viper.STATE.name, body=textwrap.indent(body, " " * 8)
+    return heading(_source(for_graphs)) + _VIPER.format(
+        native=_native(for_graphs), state=viper.STATE.name, body=textwrap.indent(body, " " * 8)
     )
 
 

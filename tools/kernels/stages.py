@@ -1,10 +1,11 @@
-"""The source of every compiled kernel, in the subset of Python that language.py describes.
+"""The source of every compiled kernel for chains, in the subset of Python that language.py describes.
 
 It equals device/uqff/python.py bit for bit, and docs/arithmetic.md explains the steps. Nothing here tests a bound: the
 parser has done that. A stage that writes codes leaves their sum in ``state.code_sum``.
 """
 
 from tools.kernels.language import (
+    GRAPH_STAGES,
     MACHINE,
     Pointer,
     advancing,
@@ -66,31 +67,38 @@ def run(state: Pointer) -> int:
     return state.status
 
 
-def _at_least(value: int, low: int) -> int:
+def at_least(value: int, low: int) -> int:
     if value < low:
         value = low
     return value
 
 
-def _at_most(value: int, high: int) -> int:
+def at_most(value: int, high: int) -> int:
     if value > high:
         value = high
     return value
 
 
-def _rescale(total: int, record: Pointer) -> int:
+def rescale(total: int, record: Pointer) -> int:
     return wrapped((total >> record.first_shift) * record.multiplier + record.bias) >> record.last_shift
 
 
 @stage(FLOATS_IN, COUNTS_IN)
 def inputs(op: int, header: Pointer, state: Pointer) -> Pointer:
+    return Header(convert_inputs(op, header, state, MACHINE.code(state.codes), False))
+
+
+def convert_inputs(op: int, header: Pointer, state: Pointer, code: Pointer, in_graph: bool) -> Pointer:
+    """Returns the record that would be next, or END. A graph's records repeat, and it needs no sum."""
     state.status = 0
     record = Input(header + 1)
     word = Words(state.inputs)
-    code = MACHINE.code(state.codes)
     narrow = header.shift
-    code_sum = 0
-    for _ in advancing(header.count, record, word, code):
+    if in_graph:
+        uses_left = header.top
+    else:
+        code_sum = 0
+    for _ in advancing(header.count, word, code):
         value = key = word[0]
         sign = value >> SIGN_BIT
         if op == COUNTS_IN:
@@ -107,8 +115,8 @@ def inputs(op: int, header: Pointer, state: Pointer) -> Pointer:
                 record = Input(END)
                 break
             shift = record.shift - shift
-            shift = _at_least(shift, 0)
-            shift = _at_most(shift, SIGN_BIT)
+            shift = at_least(shift, 0)
+            shift = at_most(shift, SIGN_BIT)
             value = (((((value & (LEADING_ONE - 1)) | LEADING_ONE) << GUARD_BITS) >> shift) + 1) >> 1
             value = (value ^ sign) - sign - record.offset
         if seldom(unsigned(key - record.low) > record.span):
@@ -121,10 +129,20 @@ def inputs(op: int, header: Pointer, state: Pointer) -> Pointer:
             value <<= record.boost
         value >>= narrow
         code[0] = value
-        code_sum += value
-    code[0] = 0  # The second column of an odd last tile.
-    state.code_sum = code_sum
-    return Header(record)
+        if in_graph:
+            uses_left -= 1
+            if not uses_left:
+                uses_left = header.top
+                record += 1
+                if record == Input(header + 1) + header.size:
+                    record = Input(header + 1)
+        else:
+            code_sum += value
+            record += 1
+    if not in_graph:
+        code[0] = 0  # The second column of an odd last tile.
+        state.code_sum = code_sum
+    return record
 
 
 def _answer_not_finite(state: Pointer) -> None:
@@ -173,12 +191,20 @@ def multiply_add(weight: Pointer, code: Pointer, columns: int, code_sum: int) ->
 
 @stage(DENSE8, DENSE16)
 def dense(op: int, header: Pointer, state: Pointer) -> Pointer:
-    weight = Bytes(header + 1)
-    value = Words(state.values)
+    weight, _ = dense_values(
+        op, header, Bytes(header + 1), MACHINE.code(state.codes), state.code_sum, Words(state.values)
+    )
+    return Header(weight)
+
+
+def dense_values(
+    op: int, header: Pointer, weight: Pointer, code: Pointer, code_sum: int, value: Pointer
+) -> tuple[Pointer, Pointer]:
+    """Returns the ends of the weights and of the values."""
     end = value + header.count
     columns = header.size
     while value != end:
-        weight, s0, s1, s2, s3 = multiply_add(weight, MACHINE.code(state.codes), columns, state.code_sum)
+        weight, s0, s1, s2, s3 = multiply_add(weight, code, columns, code_sum)
         neurons = 4
         if op == DENSE16:  # Each neuron has a row of low bytes and a row of high bytes.
             s0 = (wrapped(s0) >> 8) + s1
@@ -186,12 +212,12 @@ def dense(op: int, header: Pointer, state: Pointer) -> Pointer:
             neurons = 2
         record = Rescale(weight)
         for _ in advancing(neurons, record, value):
-            value[0] = _rescale(wrapped(s0), record)
+            value[0] = rescale(wrapped(s0), record)
             s0 = s1
             s1 = s2
             s2 = s3
         weight = Bytes(record)
-    return Header(weight)
+    return weight, value
 
 
 def _interpolate(table: Pointer, position: int) -> int:
@@ -203,14 +229,18 @@ def _interpolate(table: Pointer, position: int) -> int:
 
 @stage(CLAMP, TABLE, S_CURVE)
 def curve(op: int, header: Pointer, state: Pointer) -> Pointer:
+    apply_curve(op, header, state, MACHINE.code(state.codes), header.count, False)
+    return header + 1
+
+
+def apply_curve(op: int, header: Pointer, state: Pointer, code: Pointer, count: int, in_graph: bool) -> None:
     value = Words(state.values)
-    code = MACHINE.code(state.codes)
     table = Levels(int(header) + header.table)
     last = (header.size << TABLE_FRACTION_BITS) - 1
     top = header.top
     centre = header.centre
     code_sum = signs = 0
-    for _ in advancing(header.count, value, code):
+    for _ in advancing(count, value, code):
         level = value[0]
         signs |= level
         level -= level & (level >> SIGN_BIT)
@@ -225,10 +255,11 @@ def curve(op: int, header: Pointer, state: Pointer) -> Pointer:
             state.status |= header.above
         level -= centre
         code[0] = level
-        code_sum += level
+        if not in_graph:
+            code_sum += level
     state.status |= header.below & (signs >> SIGN_BIT)
-    state.code_sum = code_sum
-    return header + 1
+    if not in_graph:
+        state.code_sum = code_sum
 
 
 def _divide_further(work: int, divisor: int, steps: int) -> int:
@@ -256,13 +287,14 @@ def _reciprocal(total: int) -> tuple[int, int]:
     return high, low
 
 
+@stage(SOFTMAX, among=GRAPH_STAGES)
 @stage(SOFTMAX)
 def softmax(op: int, header: Pointer, state: Pointer) -> Pointer:
     count = header.count
     value = Words(state.values)
     highest = value[0]
     for _ in advancing(count, value):
-        highest = _at_least(highest, value[0])
+        highest = at_least(highest, value[0])
 
     table = Powers(int(header) + header.table)
     fraction_bits = header.shift
@@ -275,7 +307,7 @@ def softmax(op: int, header: Pointer, state: Pointer) -> Pointer:
         power = ends[0]
         power -= ((power - ends[1]) * (below - (segment << fraction_bits))) >> fraction_bits
         halvings = unsigned(segment) >> EXP_INDEX_BITS
-        halvings = _at_most(halvings, SIGN_BIT)
+        halvings = at_most(halvings, SIGN_BIT)
         power = ((power >> halvings) + 1) >> 1
         value[0] = power
         total += power
@@ -292,11 +324,11 @@ def softmax(op: int, header: Pointer, state: Pointer) -> Pointer:
     return header + 1
 
 
-def _rescale_and_limit(record: Pointer, source: Pointer, target: Pointer, count: int) -> None:
+def rescale_and_limit(record: Pointer, source: Pointer, target: Pointer, count: int) -> None:
     for _ in advancing(count, record, source, target):
-        value = _rescale(source[0], record)
-        value = _at_most(value, record.high)
-        value = _at_least(value, record.low)
+        value = rescale(source[0], record)
+        value = at_most(value, record.high)
+        value = at_least(value, record.low)
         target[0] = value
 
 
@@ -308,12 +340,12 @@ def finish(op: int, header: Pointer, state: Pointer) -> Pointer:
         target = Words(state.outputs)
         following = Header(END)
     if MACHINE.code != Words and header.shift:
-        _rescale_and_limit(Finish(header + 1), MACHINE.code(state.codes), target, header.count)
+        rescale_and_limit(Finish(header + 1), MACHINE.code(state.codes), target, header.count)
     else:
         source = Words(state.values)
         if MACHINE.code == Words and header.shift:
             source = Words(state.codes)
-        _rescale_and_limit(Finish(header + 1), source, target, header.count)
+        rescale_and_limit(Finish(header + 1), source, target, header.count)
     return following
 
 
@@ -338,12 +370,15 @@ def _float_bits(value: int, exponent: int) -> int:
 
 @stage(FLOATS_OUT, COUNTS_OUT)
 def outputs(op: int, header: Pointer, state: Pointer) -> Pointer:
+    convert_outputs(op, header, state, Words(state.outputs))
+    return Header(END)
+
+
+def convert_outputs(op: int, header: Pointer, state: Pointer, output: Pointer) -> None:
     value = Words(state.values)
-    output = Words(state.outputs)
     exponent = Bytes(header + 1)
     for _ in advancing(header.count, value, output, exponent):
         word = value[0]
         if op == FLOATS_OUT:
             word = _float_bits(word, exponent[0] + MANTISSA_BITS)
         output[0] = word
-    return Header(END)

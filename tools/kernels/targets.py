@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tools.kernels.by_hand import cortex_m0, cortex_m4
+from tools.kernels.by_hand import cortex_m0, cortex_m0_graph, cortex_m4, cortex_m4_graph
 from tools.kernels.compiler.machine_code import Processor
 from tools.kernels.language import Machine, Record
 
@@ -47,6 +47,7 @@ TARGETS = (
             Machine(code=Record("h"), divides=True, counts_leading_zeros=True),
             run=cortex_m4.RUN,
             stages=cortex_m4.STAGES,
+            graph_stages=cortex_m4_graph.STAGES,
         ),
         board=Board("STM32F405", "m4", 168),
     ),
@@ -59,6 +60,7 @@ TARGETS = (
             Machine(code=Record("i"), divides=False, counts_leading_zeros=False),
             run=cortex_m0.RUN,
             stages=cortex_m0.STAGES,
+            graph_stages=cortex_m0_graph.STAGES,
         ),
         board=Board("RP2040", "m0", 125),
     ),

@@ -1,6 +1,7 @@
 """Runs a back end's machine code in a sandbox, bound by uqff's own Python."""
 
 import struct
+from array import array
 from collections.abc import Callable
 from itertools import pairwise
 from types import SimpleNamespace
@@ -38,10 +39,10 @@ def _execute(source: str, **replacements: Any) -> dict[str, Any]:
     return scope
 
 
-def _fill_state_as_on_a_board() -> Any:
-    native = _execute(_source("native"))
+def _native_as_on_a_board(file: Layout) -> Any:
+    native = _execute(_source("native_graph" if file.graph else "native"))
     native["calcsize"] = lambda _pointer: _WORD_BYTES
-    return native["fill_state"]
+    return SimpleNamespace(**native)
 
 
 class EmulatedCore:
@@ -53,6 +54,7 @@ class EmulatedCore:
     def __init__(self, core: str, backend: str, source: str = "") -> None:
         self._core, self._backend, self._source = core, backend, source
         self._sandbox = Sandbox(core)
+        self._entries = range(0)  # Viper has none, so all the cycles of its graphs go to their first stage.
 
     def load(self, data: bytes) -> Net:
         self._file = Layout(memoryview(data))
@@ -60,13 +62,15 @@ class EmulatedCore:
         return Net(self._file, self._backend, self)
 
     def bind(self, *arguments: Any) -> Run:
-        source = self._source or _source(self._backend)
+        source = self._source or _source(self._backend + "_graph" * bool(self._file.graph))
         return (self._bind_viper if self._backend == "viper" else self._bind_thumb)(source, arguments)
 
     def cycles_by_stage(self, data: bytes, row: NDArray[Any]) -> list[int]:
         """Of one run of this model, for each stage that runs. A stage lasts until the next one's op is last read."""
         net, cpu = self.load(data), self._sandbox.cpu
         net.input[:] = row.data
+        if self._file.graph:
+            return self._cycles_by_stage_of_a_graph(net)
         starts: dict[int, int] = {}
         ops = [self._file_address + stage.payload_at - STAGE_SIZE for stage in stages_that_run(self._file)[1:]]
         with Meter(cpu, self._core) as meter:
@@ -79,9 +83,32 @@ class EmulatedCore:
             net.run()
         return [end - start for start, end in pairwise([0, *(starts[at] for at in ops), meter.cycles])]
 
+    def _cycles_by_stage_of_a_graph(self, net: Net) -> list[int]:
+        """Over all its batches and turns. A stage lasts until the entry of another is looked up, with r0 at that."""
+        cpu, stages = self._sandbox.cpu, self._file.stages
+        numbers = {self._file_address + stage.payload_at - STAGE_SIZE: number for number, stage in enumerate(stages)}
+        starts = [(0, 0)]
+        net.run()  # The first run after a reset also copies the constants.
+        with Meter(cpu, self._core) as meter:
+
+            def note(*_: object) -> None:
+                if (header := cpu.reg_read(self._sandbox.convention.arguments[0])) in numbers:
+                    starts.append((numbers[header], meter.cycles))
+
+            if self._entries:
+                cpu.hook_add(unicorn.UC_HOOK_MEM_READ, note, begin=self._entries.start, end=self._entries.stop - 1)
+            net.run()
+        cycles = [0] * len(stages)
+        for (number, start), (_, end) in pairwise([*starts, (0, meter.cycles)]):
+            cycles[number] += end - start
+        return cycles
+
     def _address(self, buffer: Any) -> int:
         if isinstance(buffer, list):  # What a stub keeps alive: only the collector reads it.
             return 0
+        if isinstance(buffer, array):
+            start = self._sandbox.share(buffer)
+            self._entries = range(start, start + _WORD_BYTES * len(buffer))
         return self._file_address if buffer is self._file.data else self._sandbox.share(buffer)
 
     def _last_function(self, source: str) -> int:
@@ -95,14 +122,16 @@ class EmulatedCore:
         stub = _execute(_source("stub"), exec=assemble)
         stub["address"] = self._address
         code = self._last_function(source)
-        module = _execute(source.splitlines()[-1], binder=stub["binder"], _code=lambda: self._sandbox.call(code))
+        natives = dict.fromkeys(("native", "native_graph"), _native_as_on_a_board(self._file))
+        bind = source[source.rindex("bind = ") :]
+        module = _execute(bind, binder=stub["binder"], _code=lambda: self._sandbox.call(code), **natives)
         return module["bind"](*arguments)
 
     def _bind_viper(self, source: str, arguments: tuple[Any, ...]) -> Run:
         sandbox, kernel = self._sandbox, self._last_function(source)
         micropython = SimpleNamespace(viper=lambda function: function)
         module = _execute(source.replace("import micropython\n", ""), micropython=micropython)
-        module |= {"address": self._address, "fill_state": _fill_state_as_on_a_board()}
+        module |= {"address": self._address, "fill_state": _native_as_on_a_board(self._file).fill_state}
         state = self._words(self._address(module["bind"](*arguments).__self__))
         # The runtime's helpers return their first argument, which is right for an address or a status.
         helpers = sandbox.place(sandbox.convention.leave * 2, executable=True)
@@ -132,5 +161,5 @@ class EmulatedBlocks(EmulatedCore):
         sandbox, state = self._sandbox, bytearray(State.size)
         kernel = sandbox.place(self._code, executable=True)
         entries = self._words(*((kernel + start) | sandbox.convention.mode for start in self._starts))
-        _fill_state_as_on_a_board()(state, self._address, entries, *arguments)
+        _native_as_on_a_board(self._file).fill_state(state, self._address, entries, *arguments)
         return lambda: sandbox.call(kernel, self._address(state))

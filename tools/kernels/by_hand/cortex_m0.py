@@ -4,7 +4,7 @@ from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE, FIND_TABLE, OVER_VALU
 from uqff import layout
 
 _UNROLLED_TILES = 4  # As many as a conditional branch can reach back over.
-_TILE_BYTES = 52
+TILE_BYTES = 52
 
 _CALL_STAGE = "ldrb r2, [r0, #header.op]; lsls r2, #2; ldr r2, [r3, r2]; blx r2; cmp r0, #0"
 _CALL_NEXT_STAGE = f"ldr r1, [sp]; ldr r3, [sp, #4]; {_CALL_STAGE}"
@@ -18,7 +18,8 @@ RUN = f"""
 """
 
 
-def _inputs(counts: bool) -> str:
+def input_code(counts: bool) -> str:
+    """Converts the input at r1 by the record at r0, into r3. It sets r9 if out of range, and r11 if it saturates."""
     count_steps = """
         subs r4, r3, r4; cmp r4, r5; bls 2f; mov r9, r1
     2:  subs r3, r7; bvc 3f; asrs r3, #31; movs r4, #1; lsls r4, #31; eors r3, r4
@@ -34,28 +35,40 @@ def _inputs(counts: bool) -> str:
         movs r5, #0; lsrs r3, r4; adcs r3, r5; eors r3, r6; subs r3, r6; subs r3, r7
         ldm r0!, {r7}
     """
-    # r9 is set by an input outside its range, and r11 by one that saturates.
+    return f"""
+        ldm r1!, {{r3}}; ldm r0!, {{r4, r5, r7}}
+        {count_steps if counts else float_steps}
+        sxth r4, r3; cmp r4, r3; bne 4f
+        lsrs r7, #8; lsls r3, r7; sxth r4, r3; cmp r4, r3; beq 5f
+    4:  asrs r3, #31; mov r4, lr; eors r3, r4; mov r11, r1  @ saturate
+    5:  mov r4, r10; asrs r3, r4
+    """
+
+
+# From r3 = 0.
+INPUT_STATUS = """
+    cmp r3, r9; beq 6f; adds r3, #OUT_OF_RANGE
+6:  mov r4, r11; cmp r4, #0; beq 7f; adds r3, #CLIPPED
+7:
+"""
+
+
+def _inputs(counts: bool) -> str:
     return f"""
         ldrh r3, [r0, #header.count]; ldrb r4, [r0, #header.shift]
         ldr r2, [r1, #state.codes]; ldr r1, [r1, #state.inputs]
         adds r0, #STAGE_SIZE; lsls r3, #4; adds r3, r0; mov r12, r3; mov r10, r4
         movs r3, #0; mov r8, r3; mov r9, r3; mov r11, r3; mvns r3, r3; lsrs r3, #17; push {{lr}}; mov lr, r3
-    1:  ldm r1!, {{r3}}; ldm r0!, {{r4, r5, r7}}
-        {count_steps if counts else float_steps}
-        sxth r4, r3; cmp r4, r3; bne 4f
-        lsrs r7, #8; lsls r3, r7; sxth r4, r3; cmp r4, r3; beq 5f
-    4:  asrs r3, #31; mov r4, lr; eors r3, r4; mov r11, r1  @ saturate
-    5:  mov r4, r10; asrs r3, r4; add r8, r3
-        stm r2!, {{r3}}; cmp r0, r12; bne 1b
+    1:  {input_code(counts)}
+        add r8, r3; stm r2!, {{r3}}; cmp r0, r12; bne 1b
         movs r3, #0; str r3, [r2]
-        cmp r3, r9; beq 6f; adds r3, #OUT_OF_RANGE
-    6:  mov r4, r11; cmp r4, #0; beq 7f; adds r3, #CLIPPED
-    7:  ldr r1, [sp, #4]; mov r2, r8; str r3, [r1, #state.status]; str r2, [r1, #state.code_sum]; pop {{pc}}
+        {INPUT_STATUS}
+        ldr r1, [sp, #4]; mov r2, r8; str r3, [r1, #state.status]; str r2, [r1, #state.code_sum]; pop {{pc}}
         {"" if counts else f"not_finite: ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}"}
     """
 
 
-def _tile() -> str:
+def tile() -> str:
     # A halfword is 256 * odd + even + 128. It is multiplied whole, and the odd row's sum comes off afterwards.
     def two_rows(word: str, halfwords: str, odd: str) -> str:
         return f"""
@@ -66,7 +79,7 @@ def _tile() -> str:
     return "ldm r1!, {r2, r3}; ldm r0!, {r4, r5}" + two_rows("r4", "r8", "r9") + two_rows("r5", "r10", "r11")
 
 
-def _even_row(into: str, halfwords: str, odd: str) -> str:
+def even_row(into: str, halfwords: str, odd: str) -> str:
     return f"mov {into}, {halfwords}; lsls r4, {odd}, #8; subs {into}, r4"
 
 
@@ -78,7 +91,7 @@ def _rescale(total: str, scales: str, bias: str) -> str:
     """
 
 
-_STORE_TWO = f"""
+STORE_TWO = f"""
     ldm r0!, {{r4-r7}}
     {_rescale("r2", "r4", "r5")}
     {_rescale("r3", "r6", "r7")}
@@ -92,18 +105,18 @@ _DENSE = f"""
     adds r0, #STAGE_SIZE; lsls r5, #2; adds r5, r2; push {{r1, r2, r4, r5, r6, lr}}
     lsls r2, r3, #2; adds r2, r1; mov r12, r2
     lsrs r3, #1; negs r3, r3; movs r2, #{_UNROLLED_TILES - 1}; ands r3, r2  @ tiles to skip
-    movs r2, #{_TILE_BYTES}; muls r3, r2, r3; bl first_group
+    movs r2, #{TILE_BYTES}; muls r3, r2, r3; bl first_group
 tiles:
-    {_tile() * _UNROLLED_TILES}
+    {tile() * _UNROLLED_TILES}
     cmp r1, r12; bne tiles
     mov r3, r9
-    {_even_row("r2", "r8", "r3")}
+    {even_row("r2", "r8", "r3")}
     ldr r1, [sp, #OP]; cmp r1, #DENSE8; bne wide
-    {_STORE_TWO}
+    {STORE_TWO}
     mov r3, r11
-    {_even_row("r2", "r10", "r3")}
+    {even_row("r2", "r10", "r3")}
 last_two:
-    {_STORE_TWO}
+    {STORE_TWO}
     ldr r2, [sp, #END]; cmp r1, r2; beq 1f
     ldr r6, [sp, #EXCESS]; mov r8, r6; mov r10, r6; movs r1, #0; mov r9, r1; mov r11, r1
     ldr r1, [sp, #CODES]; bx lr
@@ -113,7 +126,7 @@ first_group:
 1:  add sp, #20; pop {{pc}}
 wide:
     asrs r2, #8; adds r2, r3; mov r5, r11
-    {_even_row("r3", "r10", "r5")}
+    {even_row("r3", "r10", "r5")}
     asrs r3, #8; adds r3, r5; b last_two
 """
 
@@ -142,7 +155,7 @@ def _clamp() -> str:
     """
 
 
-def _interpolate(value: str, left: str, rise: str, half: str) -> str:
+def interpolate(value: str, left: str, rise: str, half: str) -> str:
     return f"""
         lsrs {rise}, {value}, #11; lsls {rise}, #1; add {rise}, r10
         ldrh {left}, [{rise}]; ldrh {rise}, [{rise}, #2]; subs {rise}, {left}
@@ -151,19 +164,27 @@ def _interpolate(value: str, left: str, rise: str, half: str) -> str:
     """
 
 
-_TABLE = f"""
-    {OVER_VALUES}
-    {FIND_TABLE}
-    movs r7, #0; mov r8, r7; mov r9, r7
+def table_loop(store: str) -> str:
+    """It pushes lr."""
+    return f"""
     ldrh r3, [r0, #header.size]; lsls r3, #11; subs r3, #1; mov r11, r3
     movs r3, #1; lsls r3, #10; push {{lr}}; mov lr, r3
 1:  ldm r1!, {{r3}}; orrs r7, r3; asrs r4, r3, #31; bics r3, r4
     mov r4, r11; subs r6, r3, r4; asrs r4, r6, #31; bics r6, r4; subs r3, r6  @ r6 is past the table's end
-    {_interpolate("r3", "r4", "r5", "lr")}
+    {interpolate("r3", "r4", "r5", "lr")}
     ldrb r4, [r0, #header.shift]; lsrs r6, r4; adds r3, r6
     ldrh r4, [r0, #header.top]; cmp r3, r4; bls 2f; movs r3, r4; mov r9, r1
-2:  ldrh r4, [r0, #header.centre]; subs r3, r4; add r8, r3
-    stm r2!, {{r3}}; cmp r1, r12; bne 1b
+2:  ldrh r4, [r0, #header.centre]; subs r3, r4
+    {store}; cmp r1, r12; bne 1b
+    """
+
+
+_SUM_AND_STORE = "add r8, r3; stm r2!, {r3}"
+_TABLE = f"""
+    {OVER_VALUES}
+    {FIND_TABLE}
+    movs r7, #0; mov r8, r7; mov r9, r7
+    {table_loop(_SUM_AND_STORE)}
     ldr r1, [sp, #4]
     {RAISE_FLAGS}
     {_END_CURVE}; pop {{pc}}
@@ -174,7 +195,7 @@ def _s_curve() -> str:
     def one(value: str) -> str:
         return f"""
             cmp {value}, r7; bls 2f; asrs r4, {value}, #31; movs {value}, r7; bics {value}, r4
-        2:  {_interpolate(value, "r3", "r4", "r0")}
+        2:  {interpolate(value, "r3", "r4", "r0")}
             add r8, {value}
         """
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from tools.kernels import stages
+from tools.kernels import graph_stages, stages
 from tools.kernels.compiler import llvm
 from tools.kernels.compiler.front import Reader
 from tools.kernels.compiler.llvm import InlineAssembly
-from tools.kernels.language import STAGES, Machine
+from tools.kernels.language import GRAPH_STAGES, STAGES, Machine
 from tools.kernels.records import Header, State
 from tools.rigs.install import program
 from uqff import layout
@@ -30,7 +30,12 @@ _GENERATE = ("-O2", "-disable-lsr", "-force-precise-rotation-cost")
 _SYMBOLS = {
     **{f"header.{name}": field.offset for name, field in Header.fields.items()},
     **{f"state.{name}": field.offset for name, field in State.fields.items()},
-    **{name: value for name, value in vars(layout).items() if name.isupper() and isinstance(value, int)},
+    **{
+        name: value
+        for module in (layout, graph_stages)
+        for name, value in vars(module).items()
+        if name.isupper() and isinstance(value, int) and name != "END"  # Frames have an END of their own.
+    },
 }
 
 
@@ -43,6 +48,7 @@ class Processor:
     machine: Machine
     run: str = ""
     stages: Mapping[Ops, str] = field(default_factory=dict)
+    graph_stages: Mapping[Ops, str] = field(default_factory=dict)
     functions: Mapping[str, InlineAssembly] = field(default_factory=dict)
 
 
@@ -77,17 +83,21 @@ def assembly_of(processor: Processor, ir: str) -> str:
     return _tool("llc", optimised, *_GENERATE, *target).decode()
 
 
-def blocks(processor: Processor) -> list[Block]:
+def blocks(processor: Processor, for_graphs: bool = False) -> list[Block]:
     """``run``, which takes the state and returns the status, and then the stages."""
     if processor.run:
         run = _by_hand(processor, processor.run)
     else:
         run = _assemble(processor, assembly_of(processor, llvm.run(*Reader(processor.machine).run(stages.run))))
-    found = [Block(ops, True, _by_hand(processor, assembly)) for ops, assembly in processor.stages.items()]
-    for function, ops in STAGES.items():
-        for op in set(ops).difference(*processor.stages):
+    source, by_hand = (GRAPH_STAGES, processor.graph_stages) if for_graphs else (STAGES, processor.stages)
+    found = [Block(ops, True, _by_hand(processor, assembly)) for ops, assembly in by_hand.items()]
+    compiled: dict[bytes, Ops] = {}  # Ops whose copies come out the same share one.
+    for function, ops in source.items():
+        for op in sorted(set(ops).difference(*by_hand)):
             ir = llvm.stage(Reader(processor.machine, processor.functions).stage(function, op), processor.functions)
-            found.append(Block((op,), False, _assemble(processor, assembly_of(processor, ir))))
+            code = _assemble(processor, assembly_of(processor, ir))
+            compiled[code] = (*compiled.get(code, ()), op)
+    found += [Block(ops, False, code) for code, ops in compiled.items()]
     return [Block((), bool(processor.run), run), *sorted(found)]
 
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from tools.kernels.compiler import tree
 from tools.kernels.compiler.front import HEADER, OP
 from tools.kernels.compiler.tree import Block, Expression, Variable
-from tools.kernels.records import BOUND, Header, State
+from tools.kernels.records import BOUND, WORKING, Header, State
 
 
 class Local(NamedTuple):
@@ -231,12 +231,12 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _read_state() -> Iterator[str]:
-    for name in BOUND:
+def _read_state(used: set[str]) -> Iterator[str]:
+    for name in (name for name in BOUND if name in used):
         offset, letter = State.fields[name]
         if letter == "Q":
             yield f"{name} = {STATE.name}[{offset // 4}] | {STATE.name}[{offset // 4 + 1}] << 16 << 16"
-        elif name != "entries":  # Viper has all its stages in one function.
+        else:
             size = struct.calcsize(letter)
             yield f"{name} = ptr{8 * size}({STATE.name})[{offset // size}]"
 
@@ -264,5 +264,7 @@ def function_body(run: Block, status: Expression, stages: Mapping[tuple[int, ...
                 lines += writer.block((statement,))
     lines.append(f"return {writer._expression(status)}")
     # Viper gives out its registers, and learns each local's type, in the order of the text.
-    start = [" = ".join([*(name for name, _ in _REGISTERS), "status", "code_sum", "0"]), *_read_state()]
+    used = {_SPARE, *(node.name for node in tree.walk((run, *stages.values())) if isinstance(node, tree.StateField))}
+    zeros = [*(name for name, _ in _REGISTERS), *(name for name in WORKING if name in used)]
+    start = [" = ".join([*zeros, "0"]), *_read_state(used)]
     return ast.unparse(ast.parse("\n".join(start + lines)))
