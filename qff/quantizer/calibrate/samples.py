@@ -16,7 +16,7 @@ HELD_OUT_SHARE = 0.25
 SEED = 0
 JITTER = 0.25  # Of the difference between two rows.
 KICK = 4  # Times an input's seen distance from its centre.
-_FEWEST_DRAWN, _WINDOWED_VALUES = 64, 1 << 21  # Each position of a window is a sample too, so fewer rows will do.
+_FEWEST_DRAWN, _WINDOWED_VALUES = 32, 1 << 21  # Each position of a window is a sample too, so fewer rows will do.
 
 
 @dataclass(frozen=True, eq=False)
