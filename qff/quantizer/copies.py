@@ -15,6 +15,8 @@ from qff.quantizer.sharing import NOBODY, alike, owners
 
 def with_copies(network: Network) -> Network:
     """The network that a program stands for, layer by layer. Its output layers come last, in their order."""
+    for number in range(len(network.loops)):
+        network = _with_copies_in_loop(network, number)
     if network.next_state and (cells := _unfit_for_state(network, network.next_state)).any():
         copy, state = _copied(network, network.next_state, cells)
         network = replace(network, layers=(*network.layers, copy), next_state=state)
@@ -24,7 +26,7 @@ def with_copies(network: Network) -> Network:
         at = order.index(loop.start) if loop and index > loop.start else len(order)
         if (cells := _unfit(network, layer)).any():
             if loop and np.isin(layer.view.source[cells], loop).any():
-                raise QffError(f"the recurrence in layer {index + 1} starts from values that are not constants")
+                raise QffError(f"the recurrence in layer {index + 1} carries values that cannot share one scale")
             copy, view = _copied(network, layer.view, cells)
             layers = [*network.layers[:index], replace(layer, view=view), *network.layers[index + 1 :], copy]
             order.insert(at, len(network.layers))
@@ -79,6 +81,60 @@ def _copied(network: Network, view: View, cells: Flags) -> tuple[Layer, View]:
     through = View(view.source.copy(), view.element.copy())
     through.source[cells], through.element[cells] = len(network.layers), inverse.ravel()
     return Layer(originals, Sum(1.0 * ~constant[None], bias)), through
+
+
+def _with_copies_in_loop(network: Network, number: int) -> Network:
+    """A first step may read what the loop's own codes cannot hold: a learned state, or another layer's values."""
+    index = network.loops[number].start
+    while index in (loop := network.loops[number]):
+        layer = network.layers[index]
+        cells = _unfit(network, layer)
+        if np.isin(layer.view.source[cells], loop).any():
+            columns = View(layer.view.source[:, cells[0]][:, None], layer.view.element[:, cells[0]][:, None])
+            network = _inserted(*_merger(network, loop, columns), columns, number, index)
+            index += 1
+        index += 1
+    return network
+
+
+def _merger(network: Network, loop: range, columns: View) -> tuple[Network, Layer]:
+    """A copy as a sum of what the loop gives, what other layers give, and constants, each in a scale of its own."""
+    inside, constant = np.isin(columns.source, loop), columns.source == CONSTANTS
+    values = np.zeros(columns.shape)
+    values[constant] = network.constants[columns.element[constant]]
+    owner = np.where(inside[-1], owners(network, columns).source[-1], INPUTS).ravel()
+    padding = values[0, 0].copy()
+    for column in np.flatnonzero(~_can_hold(network, np.maximum(owner, INPUTS), padding)):
+        padding[column] = network.layers[owner[column]].activation(np.zeros(1))[0]
+    fills = np.hstack([padding + 0 * values, 0 * values, np.where(inside, 0.0, values - padding)])
+    reads = np.hstack([inside, ~inside & ~constant, np.zeros_like(inside)])
+    taps = (reads | (fills != 0)).any(axis=(0, 2))
+    constants, numbers = np.unique(fills, return_inverse=True)
+    source = np.where(reads, columns.source, CONSTANTS)
+    element = np.where(reads, columns.element, len(network.constants) + numbers.reshape(fills.shape))
+    view = View(source[:, taps], element[:, taps])
+    network = replace(network, constants=np.concatenate([network.constants, constants]))
+    return network, Layer(view, Sum(np.ones(view.shape[1:]), np.zeros(view.shape[2])))
+
+
+def _inserted(network: Network, copy: Layer, columns: View, number: int, index: int) -> Network:
+    """With the copy before that layer of that loop. It and the rest of the loop read those columns through it."""
+    layers, loop, new = list(network.layers), network.loops[number], len(network.layers)
+    channels = {path: channel for channel, path in enumerate(_paths(columns))}
+    for reader in range(index, loop.stop):
+        view = layers[reader].view
+        channel = np.reshape([channels.get(path, -1) for path in _paths(view)], view.shape[1:])
+        element = np.arange(view.positions)[:, None, None] * copy.neurons + channel
+        through = View(np.where(channel < 0, view.source, new), np.where(channel < 0, view.element, element))
+        layers[reader] = replace(layers[reader], view=through)
+    network = _reordered(replace(network, layers=(*layers, copy)), [*range(index), new, *range(index, new)])
+    loops = (*network.loops[:number], range(loop.start, loop.stop + 1), *network.loops[number + 1 :])
+    return replace(network, loops=loops)
+
+
+def _paths(view: View) -> list[bytes]:
+    """What each column reads, at all its positions."""
+    return [column.tobytes() for column in np.vstack([view.source, view.element]).reshape(2 * view.positions, -1).T]
 
 
 def _reordered(network: Network, order: list[int]) -> Network:
