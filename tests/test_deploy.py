@@ -7,13 +7,17 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import qff
 from qff.board import connection, deploy, verify
+from tests import graphs
 from tests.commands import fails, succeeds
+from tests.device.draws import quantized
 from tests.examples import THRUST
 from tools.environment import ROOT
+from tools.random_programs import random_model
 from tools.rigs.install import program
 from tools.rigs.serial_board import SerialBoard
 
@@ -169,7 +173,45 @@ def test_verify_takes_counts_and_physical_rows(rows, reading, models, flash, tmp
 def test_whole_rows_are_run_in_both_readings(models, tmp_path):
     (tmp_path / "rows.csv").write_text("altitude_ft,mach\n10000,1\n")
     found = verify.readings(qff.load(models / "it's counts.qff"), tmp_path / "rows.csv", None)
-    assert [rows.tolist() for rows in found.values()] == [[[1, 10000]], [[100, 1000000]]]
+    assert [rows.tolist() for (rows,) in found.values()] == [[[1, 10000]], [[100, 1000000]]]
+
+
+def test_verify_resets_a_model_with_state_before_each_sequence(flash, tmp_path):
+    quantized(graphs.history).save(model := tmp_path / "history.qff")
+    (rows := tmp_path / "rows.csv").write_text(
+        "run,x0,x1,x2\n" + "a,1,2,1e9\n" * 3 + "b,0.5,-1,0\nb,nan,0,0\nc,1,1,1\n"
+    )
+    with SerialBoard(flash) as board:
+        succeeds("deploy", model, "--port", board.port)
+        assert "All 176 rows match" in succeeds("verify", model, "--port", board.port)
+        printed = succeeds("verify", model, "--port", board.port, "--rows", rows, "--sequence-column", "run")
+    assert "All 6 rows match" in printed
+    assert "0 by the runs" in printed
+    net = flash / "uqff" / "net.py"
+    net.write_text(
+        net.read_text() + "\n_reset = Net.reset\nNet.reset = lambda net: net._last_status[1] & 16 or _reset(net)\n"
+    )
+    assert "row 4 differs" in on(flash, fails, "verify", model, "--rows", rows, "--sequence-column", "run")
+
+
+def test_verify_sends_a_wide_row_in_parts(flash, tmp_path):
+    wide = random_model(np.random.default_rng(0), [1100, 2], [8], [None])
+    wide.save(tmp_path / "wide.qff")
+    np.save(tmp_path / "rows.npy", verify.probing_rows(wide)[:3])
+    on(flash, succeeds, "deploy", tmp_path / "wide.qff")
+    assert "All 3 rows match" in on(flash, succeeds, "verify", tmp_path / "wide.qff", "--rows", tmp_path / "rows.npy")
+
+
+def test_a_lean_library_has_the_modules_for_graphs_only_while_one_is_there(models, flash, tmp_path):
+    quantized(graphs.cnn).save(tmp_path / "cnn.qff")
+    for model, has_graph in [
+        (models / "thrust.qff", False),
+        (tmp_path / "cnn.qff", True),
+        (models / "thrust.qff", True),
+    ]:
+        assert "Flash is short" in on(flash, succeeds, "deploy", model, setup=with_free_blocks(300))
+        assert any((flash / "uqff").glob("*graph.py")) == has_graph
+        assert (flash / "uqff" / "viper.py").exists()
 
 
 def test_short_flash_gets_a_lean_library_or_a_refusal(models, flash):

@@ -1,9 +1,10 @@
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 import pytest
 
 from qff import Model, QffError
+from qff.format import writer
 from qff.format.contents import Contents
 from qff.format.reader import decode
 from qff.format.records import KIND_OF_STAGE
@@ -14,12 +15,15 @@ from qff.program.stages.stage import OverflowRisk
 from qff.program.windows import PADDING, Windows
 from qff.proof import Proof
 from qff.report.summary import summarize
+from tests import graphs
 from tests.device.conftest import EMULATED
-from tests.device.draws import draw_model, graph_contents
+from tests.device.draws import draw_graph, draw_model, graph_contents, resealed
 from tests.graphs import GRAPHS
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import run_script
 from uqff import load
+from uqff.graph import MOVE, REPEAT
+from uqff.layout import Layout
 
 
 def one_neuron(weights, bits=8, first_shift=0, multiplier=1, bias=0, last_shift=0, proof=None, name="y"):
@@ -41,8 +45,8 @@ def one_neuron(weights, bits=8, first_shift=0, multiplier=1, bias=0, last_shift=
 
 def test_reading_and_writing_again_changes_nothing():
     for seed in range(40):
-        data = draw_model(seed).data
-        assert encode(decode(data)) == data
+        for data in (draw_model(seed).data, draw_graph(seed).data):
+            assert encode(decode(data)) == data
 
 
 def test_every_kind_of_stage_has_a_record():
@@ -77,6 +81,61 @@ def test_a_graph_is_read_as_it_was_written(graph, bits, counts):
     assert_same(decode(data), contents)
     assert encode(decode(data)) == data
     assert summarize(Model(data))["flash_bytes"] == len(data)
+
+
+def altered(graph, kind, change):
+    """The graph with its last stage of this kind changed, by a function of that stage and the program."""
+    contents = graph_contents(graph, 8)
+    changed = list(contents.program.stages)
+    index = max(index for index, stage in enumerate(changed) if isinstance(stage, kind))
+    changed[index] = replace(changed[index], **change(changed[index], contents.program))
+    return replace(contents, program=replace(contents.program, stages=tuple(changed)))
+
+
+def onto_its_operand(stage, _):
+    return {"target": int(stage.windows.addresses.min())}
+
+
+def onto_the_state(_, program):
+    return {"target": program.state.at}
+
+
+def one_cell_on(stage, _):
+    return {"windows": Windows(stage.windows.addresses + 1)}
+
+
+@pytest.mark.parametrize(
+    ("graph", "kind", "change", "cause"),
+    [
+        (graphs.cnn, stages.Maximum, onto_its_operand, "still needed"),
+        (graphs.normalised, stages.Normalise, onto_its_operand, "still needed"),
+        (graphs.history, stages.Move, onto_its_operand, "still needed"),
+        (graphs.channels_first, stages.Curve, lambda _, p: {"target": p.stages[2].target}, "still needed"),
+        (graphs.gru_step, Inputs, onto_the_state, "still needed"),
+        (graphs.cnn, Dense, one_cell_on, "holds no code"),
+    ],
+)
+def test_stages_that_a_board_would_run_otherwise_are_refused(graph, kind, change, cause, monkeypatch):
+    contents = altered(graph, kind, change)
+    with pytest.raises(ValueError, match=cause):
+        encode(contents)
+    monkeypatch.setattr(writer, "check_flow", lambda _: None)
+    monkeypatch.setattr(writer, "check_overflow", lambda _: None)
+    monkeypatch.setattr(writer, "expected_checksum", lambda *_: 0)
+    monkeypatch.setattr(Program, "cells", 1000)
+    with pytest.raises(QffError, match=f"damaged.*{cause}"):
+        decode(encode(altered(graph, kind, change)))
+
+
+def test_a_small_file_that_stands_for_endless_work_is_refused():
+    data = bytearray(encode(graph_contents(graphs.recurrent_window, 8)))
+    for stage in Layout(memoryview(bytes(data))).stages:
+        if stage.op == MOVE:
+            data[stage.payload_at + 8 : stage.payload_at + 16] = bytes(8)
+        elif stage.op == REPEAT:
+            data[stage.payload_at - 12 : stage.payload_at - 10] = b"\xff\xff"
+    with pytest.raises(QffError, match="too many stages in one run"):
+        decode(resealed(data))
 
 
 def test_tiles_lie_in_the_documented_order():

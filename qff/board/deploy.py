@@ -18,7 +18,7 @@ from qff.board.link import BoardRaised, Dropped, Garbled, source_of
 from qff.board.micropython.server import checksum
 from qff.errors import QffError
 from qff.model import Model
-from uqff.layout import CHECKED_FROM
+from uqff.layout import CHECKED_FROM, GRAPH, HEADER_SIZE
 from uqff.targets import BACKENDS
 
 STAGING = ".qff-staging"
@@ -49,9 +49,28 @@ def _without_comments(source: bytes) -> bytes:
     return "\n".join(lines).encode()
 
 
-def _lean(full: Files, backend: str) -> Files:
-    spare = {f"{name}.py" for name in BACKENDS if name not in (backend, "python")}
+def _is_graph(start_of_file: bytes) -> bool:
+    return start_of_file[HEADER_SIZE : HEADER_SIZE + 1] == bytes([GRAPH])
+
+
+def _lean(full: Files, backend: str, starts_of_models: list[bytes]) -> Files:
+    """Only what these models need on this back end and on the Python one."""
+    kinds = set(map(_is_graph, starts_of_models))
+    spare = {f"{name}{suffix}.py" for name in BACKENDS if name not in (backend, "python") for suffix in ("", "_graph")}
+    if True not in kinds:
+        spare |= {name for name in full if name.endswith("graph.py")}
+    if False not in kinds and backend != "python":
+        spare.add(f"{backend}.py")
     return {name: _without_comments(source) for name, source in full.items() if name not in spare}
+
+
+def _other_models(board: Board, name: str) -> list[str]:
+    here = board.call("working_folder")
+    try:
+        found = set(board.call("models", "/" if board.is_microcontroller else here))
+    except BoardRaised as error:
+        raise QffError(f"the board could not be searched for other models that need uqff: {error}") from None
+    return sorted(found - {f"{here.rstrip('/')}/{name}"})
 
 
 def _chunks(data: bytes) -> list[bytes]:
@@ -99,10 +118,17 @@ def _check_place(board: Board, name: str) -> None:
         raise QffError("the board has a file named uqff, where the package belongs; rename it")
 
 
+def _start_of(board: Board, path: str) -> bytes:
+    try:
+        return board.call("head", path, HEADER_SIZE + 1)
+    except BoardRaised:  # One that cannot be read needs nothing.
+        return b""
+
+
 def _choose_files(board: Board, name: str, model: bytes, standby_bytes: int) -> tuple[Files, bool]:
     """What the board lacks, by its path there, and whether uqff is the lean set."""
     sources = library()
-    full, lean = ({f"uqff/{n}": s for n, s in each.items()} for each in (sources, _lean(sources, board.backends[0])))
+    full = choice = {f"uqff/{module}": source for module, source in sources.items()}
     block, free = board.call("flash")
 
     def blocks(contents: Files) -> int:
@@ -110,16 +136,16 @@ def _choose_files(board: Board, name: str, model: bytes, standby_bytes: int) -> 
 
     staged = {} if _holds(board, name, model) else {name: model}
     spare = _SPARE_BLOCKS + -(-standby_bytes // block)
-    for choice in (full, lean):
-        if _holds_all(board, choice):
-            break
-    else:
-        # The full set must leave room to stage its successor.
-        choice = full if spare + blocks({name: model}) + 2 * blocks(full) <= free else lean
-        staged |= choice
+    if not _holds_all(board, full):
+        starts = [model, *(_start_of(board, path) for path in _other_models(board, name))]
+        choice = {f"uqff/{module}": source for module, source in _lean(sources, board.backends[0], starts).items()}
+        if not _holds_all(board, choice):
+            # The full set must leave room to stage its successor.
+            choice = full if spare + blocks({name: model}) + 2 * blocks(full) <= free else choice
+            staged |= choice
     if staged and (needed := spare + blocks(staged)) > free:
         raise QffError(f"the board has {free * block:,} bytes of flash free, and {needed * block:,} are needed")
-    return staged, choice is lean
+    return staged, choice is not full
 
 
 def _stage(board: Board, staged: Files, progress: Callable[[float], None]) -> None:
@@ -158,13 +184,7 @@ def _try_models(board: Board, name: str, staged: Files) -> str:
         raise QffError(f"{name} would not load: {error}") from None
     if not _has_library(staged):
         return backend
-    here = board.call("working_folder")
-    try:
-        others = set(board.call("models", "/" if board.is_microcontroller else here))
-    except BoardRaised as error:
-        raise QffError(f"the board could not be searched for other models that need uqff: {error}") from None
-    others.discard(f"{here.rstrip('/')}/{name}")
-    failures = {path: failure for path in sorted(others) if (failure := _failure(board, path, STAGING))}
+    failures = {path: failure for path in _other_models(board, name) if (failure := _failure(board, path, STAGING))}
     board.call("forget")
     for path, failure in failures.items():
         if not _failure(board, path, ""):  # One that is broken already loses nothing.

@@ -1,7 +1,7 @@
 """Runs rows on a board, and holds its answers to the host's."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +12,12 @@ from qff.board.board import Board
 from qff.board.link import BoardRaised
 from qff.errors import QffError
 from qff.model import Model
-from qff.rows import read_rows
 from uqff.layout import CHECKED_FROM
 
 _BATCH_BYTES = 2048
+_MOST_PROBING_BYTES = 1 << 19  # Wide rows are thinned out to these, as a serial line is slow.
+
+Sequences = list[NDArray[Any]]  # Each is (steps, inputs), and starts from a reset.
 
 
 class Verified(NamedTuple):
@@ -43,27 +45,45 @@ def probing_rows(model: Model, inside: int = 64) -> NDArray[Any]:
         rows = np.clip(np.rint(rows), min(extremes), max(extremes))
     else:
         extremes = [0.0, -0.0, 1e-45, 3.4e38, -3.4e38, np.inf, -np.inf, np.nan]
-    return model.read_inputs(np.vstack([rows, np.repeat(extremes, count).reshape(-1, count)]))
+    return model.read_inputs(np.vstack([rows, np.repeat(extremes, count).reshape(-1, count)])).reshape(-1, count)
 
 
-def readings(model: Model, path: Path, columns: Sequence[str] | None) -> dict[str, NDArray[Any]]:
+def probing_sequences(model: Model) -> Sequences:
+    """With state they are also run backwards, which shows a reset, and ordinary steps after extreme ones."""
+    rows = probing_rows(model)
+    rows = rows[:: rows.nbytes // _MOST_PROBING_BYTES + 1]
+    return [rows, rows[::-1]] if model.program.has_state else [rows]
+
+
+def readings(
+    model: Model, path: Path, columns: Sequence[str] | None, sequence_column: str | None = None
+) -> dict[str, Sequences]:
     """The rows as the board takes them, by how they were read. The key is empty where there is no choice.
 
     For a counts model, whole numbers may be counts or physical values. Both are run, so that nothing is guessed.
     """
     counts = model.program.input_counts
+    _, values, lengths = model.read_rows(path, columns, sequence_column, finite=bool(counts))
+
+    def in_sequences(table: NDArray[Any]) -> Sequences:
+        rows = model.read_inputs(table).reshape(table.shape)
+        return [rows] if lengths is None else np.split(rows, np.cumsum(lengths)[:-1])
+
     if not counts:
-        return {"": model.read_inputs(path, columns)}
-    values = read_rows(path, len(model.input_names), model.input_names, columns).values
+        return {"": in_sequences(values)}
     limits = np.iinfo(np.int32)
     with np.errstate(over="ignore"):
         converted = np.clip(np.rint(counts.unrounded(values)), limits.min, limits.max)
     found = {}
     with contextlib.suppress(QffError):
-        found["as counts"] = model.read_inputs(values)
+        found["as counts"] = in_sequences(values)
     if not np.array_equal(converted, values):
-        found["as physical values, rounded to counts"] = model.read_inputs(converted)
+        found["as physical values, rounded to counts"] = in_sequences(converted)
     return found
+
+
+def row_count(rows: dict[str, Sequences]) -> int:
+    return max(sum(map(len, sequences)) for sequences in rows.values())
 
 
 def _require_deployed(board: Board, model: Model, name: str) -> None:
@@ -76,8 +96,19 @@ def _require_deployed(board: Board, model: Model, name: str) -> None:
         raise QffError(f"the board does not have this {name}; run qff deploy first")
 
 
+def _batches(board: Board, inputs: NDArray[Any], output_bytes: int) -> Iterator[Any]:
+    """What the agent's ``run_rows`` answers to one sequence, in requests that a small heap can hold."""
+    board.call("reset_model")
+    step = max(1, _BATCH_BYTES // (inputs[0].nbytes + output_bytes + 64))
+    for start in range(0, len(inputs), step):
+        rows = [row.tobytes() for row in inputs[start : start + step]]
+        for at in range(_BATCH_BYTES, len(rows[0]), _BATCH_BYTES):
+            board.call("fill_input", at, rows[0][at : at + _BATCH_BYTES])
+        yield board.call("run_rows", [row[:_BATCH_BYTES] for row in rows])
+
+
 def verify_model(
-    board: Board, model: Model, name: str, rows: dict[str, NDArray[Any]], progress: Callable[[float], None]
+    board: Board, model: Model, name: str, rows: dict[str, Sequences], progress: Callable[[float], None]
 ) -> Verified:
     """``rows`` are as ``readings`` gives them."""
     _require_deployed(board, model, name)
@@ -86,19 +117,21 @@ def verify_model(
     except BoardRaised as error:
         raise QffError(f"{name} does not load on the board: {error}") from None
     _require_deployed(board, model, name)  # Importing uqff undoes a deployment that stopped half-way.
-    slowest = allocated = done = 0
-    for reading, inputs in rows.items():
-        outputs, status = model.program.run(inputs)
-        step = max(1, _BATCH_BYTES // (inputs[0].nbytes + outputs[0].nbytes + 64))
-        for start in range(0, len(inputs), step):
-            answers, longest, used = board.call("run_rows", [row.tobytes() for row in inputs[start : start + step]])
-            slowest, allocated, done = max(slowest, longest), allocated + used, done + len(answers)
-            for index, (flags, answer) in enumerate(answers, start):
+    slowest = allocated = 0
+    for number, (reading, sequences) in enumerate(rows.items()):
+        outputs, status = map(np.concatenate, zip(*map(model.program.run, sequences), strict=True))
+        index = 0
+        for answers, longest, used in (
+            each for inputs in sequences for each in _batches(board, inputs, outputs[0].nbytes)
+        ):
+            slowest, allocated = max(slowest, longest), allocated + used
+            for flags, answer in answers:
                 if (flags, answer) != (status[index], outputs[index].tobytes()):
                     raise QffError(
                         f"row {index + 1}{reading and f', read {reading},'} differs: the board's {backend} back end "
                         f"answered {np.frombuffer(answer, outputs.dtype).tolist()} with status {flags}, "
                         f"and the host {outputs[index].tolist()} with status {status[index]}"
                     )
-            progress(done / len(inputs) / len(rows))
+                index += 1
+            progress((number + index / len(status)) / len(rows))
     return Verified(backend, slowest, heap, allocated)

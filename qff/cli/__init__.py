@@ -151,25 +151,32 @@ def deploy(model: Path, port: str | None, yes: bool) -> None:
 @options.port
 @click.option("--rows", type=FILE, metavar="ROWS", help="Inputs, physical or counts. [default: drawn from the ranges]")
 @options.columns
+@options.sequence_column
 @click.option("--rate", type=float, metavar="HZ", help="Fail if too slow for this rate.")
 @boards.yes
 def verify(
-    model: Path, port: str | None, rows: Path | None, columns: list[str] | None, rate: float | None, yes: bool
+    model: Path,
+    port: str | None,
+    rows: Path | None,
+    columns: list[str] | None,
+    sequence_column: str | None,
+    rate: float | None,
+    yes: bool,
 ) -> None:
     """Run a deployed model on the board, compare every bit, and restart the board."""
-    from qff.board.verify import probing_rows, readings, verify_model
+    from qff.board.verify import probing_sequences, readings, row_count, verify_model
     from qff.model import load
 
     if rate is not None and not rate > 0:
         raise QffError(f"--rate must be above 0, not {rate}")
-    if columns and not rows:
-        raise QffError("--columns picks from --rows, and there are none")
+    if (columns or sequence_column) and not rows:
+        raise QffError(f"{'--columns' if columns else '--sequence-column'} picks from --rows, and there are none")
     quantized = load(model)
-    inputs = readings(quantized, rows, columns) if rows else {"": probing_rows(quantized)}
+    inputs = readings(quantized, rows, columns, sequence_column) if rows else {"": probing_sequences(quantized)}
     result = boards.run(
         port, yes, "Running", lambda board, bar: verify_model(board, quantized, model.name, inputs, bar)
     )
-    click.echo(f"All {max(map(len, inputs.values())):,} rows match the host bit for bit.")
+    click.echo(f"All {row_count(inputs):,} rows match the host bit for bit.")
     if any(inputs):
         click.echo(f"They were read {', and again '.join(inputs)}.")
     click.echo(

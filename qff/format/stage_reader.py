@@ -71,13 +71,15 @@ def _target(file: Layout, header: layout.Stage) -> int:
 
 
 def _unpack(record: Record, shape: Shape) -> Stage:
-    """Packing it again shows that the counts agree, and that only zeros pad it: a board computes on those too."""
+    """Packing it again shows that nothing was passed over which a board uses, such as the zeros that pad it."""
     if shape.neurons < 1:
         raise ValueError(_MISMATCH)
     kind = KIND_OF_OP[record.op]
     stage = kind.unpack(record, shape)
     again = kind.pack(stage, shape)
-    same = again.width == record.width and again.payload == record.payload[: len(again.payload)]
+    same = (again.op, again.width) == (record.op, record.width) and all(
+        part == stored[: len(part)] for part, stored in zip(again[-2:], record[-2:], strict=True)
+    )
     if not same or (isinstance(stage, Operation) and stage.neurons != shape.neurons):
         raise ValueError(_MISMATCH)
     return stage

@@ -21,8 +21,8 @@ _NO_BOUND = -1.0
 
 
 def encode(contents: Contents) -> bytes:
-    check_overflow(contents.program)
     check_flow(contents.program)
+    check_overflow(contents.program)
     stages = _stages(contents)
     sections = [stages, _bounds(contents), _names(contents, stages[0] == layout.GRAPH), pack_notes(contents)]
     starts = layout.HEADER_SIZE + np.cumsum([len(section) for section in sections])

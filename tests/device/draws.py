@@ -1,6 +1,8 @@
 """Random models, and the rows that are hardest on them."""
 
 import functools
+import struct
+import zlib
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from qff.quantizer import Quantizer
 from tests.graphs import GRAPHS, named, rows_for
 from tools.random_graphs import random_graph
 from tools.random_programs import CURVES, random_model
+from uqff import layout
 
 # Below, at and above a tile, a group, and each kernel's unrolled block.
 SMALL = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 16, 17]
@@ -76,6 +79,13 @@ def hard_rows(model, seed):
     rows = model.read_inputs(np.vstack([rows, altered])).reshape(-1, count)
     noise = random.integers(0, 2**32, (2, count), np.uint32).view(rows.dtype)
     return np.vstack([rows, noise, rows[:1]])
+
+
+def resealed(data):
+    data = bytearray(data)
+    struct.pack_into("<I", data, 8, len(data))
+    struct.pack_into("<I", data, 12, zlib.crc32(data[layout.CHECKED_FROM :]))
+    return bytes(data)
 
 
 def answers_of(net, rows):

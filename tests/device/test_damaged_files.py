@@ -1,7 +1,6 @@
 """A file either raises ValueError or runs inside its own buffers."""
 
 import itertools
-import struct
 import zlib
 
 import numpy as np
@@ -9,32 +8,38 @@ import pytest
 
 import qff
 import uqff
-from qff.format import stage_writer, writer
+from qff.format import reader, stage_writer, writer
 from qff.format.reader import decode
 from tests.device.conftest import EMULATED
-from tests.device.draws import answers_of, draw_model, hard_rows
+from tests.device.draws import answers_of, draw_graph, draw_model, hard_rows, resealed, simulated
 from tools.random_programs import random_model
 from tools.rigs.emulated import EmulatedCore
-from uqff import checksum, layout
+from uqff import checksum, graph, layout
 from uqff.net import Net
 
-READERS = [uqff.load, qff.Model]
+
+def load(data):
+    return uqff.load(data, "python")  # Unasked, CPython would try to compile the others each time.
 
 
-def resealed(data):
-    data = bytearray(data)
-    struct.pack_into("<I", data, 8, len(data))
-    struct.pack_into("<I", data, 12, zlib.crc32(data[layout.CHECKED_FROM :]))
-    return bytes(data)
+READERS = [load, qff.Model]
 
 
-def mutants(seed, count):
-    """Altered files with a valid checksum, most of them in a header, where sizes and offsets are."""
-    model, random = draw_model(seed, small=True), np.random.default_rng(seed)
-    headers = [stage.payload_at - layout.STAGE_SIZE for stage in layout.Layout(memoryview(model.data)).stages]
+def small_chain(seed):
+    return draw_model(seed, small=True)
+
+
+def mutants(draw, seed, count):
+    """Altered files with a valid checksum, most of them where sizes and offsets are."""
+    model, random = draw(seed), np.random.default_rng(seed)
+    file = layout.Layout(memoryview(model.data))
+    headers = [stage.payload_at - layout.STAGE_SIZE for stage in file.stages]
+    if file.graph:
+        placed = [stage for stage in file.stages if stage.op in (layout.GRAPH, *graph.READS_WINDOWS)]
+        headers += [at for stage in placed for at in (stage.payload_at, stage.table_at, stage.table_at + 16)]
     for _ in range(count):
         data = bytearray(model.data)
-        for _ in range(random.integers(1, 4)):
+        for _ in range(random.integers(1, 3 if file.graph else 4)):
             at = random.choice(
                 [random.choice(headers) + random.integers(16), random.integers(16, len(data))], p=[0.6, 0.4]
             )
@@ -82,11 +87,12 @@ def test_a_wrong_answer_fails_the_self_test(read):
         read(resealed(data))
 
 
+@pytest.mark.parametrize("draw", [small_chain, draw_graph])
 @pytest.mark.parametrize("read", READERS)
-def test_altered_files_raise_only_value_error(read):
+def test_altered_files_raise_only_value_error(read, draw):
     refused = loaded = 0
     for seed in range(20):
-        for _, data in mutants(seed, 100):
+        for _, data in mutants(draw, seed, 100 if draw is small_chain else 40):
             try:
                 read(data)
                 loaded += 1
@@ -96,20 +102,37 @@ def test_altered_files_raise_only_value_error(read):
     assert loaded > 50
 
 
+@pytest.mark.parametrize("draw", [small_chain, draw_graph])
 @pytest.mark.parametrize(("core", "backend"), EMULATED)
-def test_machine_code_stays_in_its_buffers_whatever_the_parser_accepts(core, backend, monkeypatch):
+def test_machine_code_stays_in_its_buffers_whatever_the_parser_accepts(core, backend, draw, monkeypatch):
     monkeypatch.setattr(Net, "_self_test", lambda _: None)  # Its answer can be forged too.
     ran = 0
     for seed in range(15):
-        for model, data in mutants(seed, 30):
+        for model, data in mutants(draw, seed, 30):
             try:
                 net = EmulatedCore(core, backend).load(data)
             except ValueError:
                 continue
             if len(net.input) == len(model.input_names):
                 rows = hard_rows(model, seed).view(net.input.format)[::3]
-                assert {status for status, _ in answers_of(net, rows)} <= {0, 1, 2, 3, 4}
+                assert {status & ~layout.DISTURBED for status, _ in answers_of(net, rows)} <= {0, 1, 2, 3, 4}
                 ran += 1
+    assert ran > 100
+
+
+def test_an_altered_graph_that_the_host_accepts_runs_as_it_is_simulated(monkeypatch):
+    monkeypatch.setattr(Net, "_self_test", lambda _: None)
+    monkeypatch.setattr(reader, "expected_checksum", lambda file, _: file.self_test)
+    ran = 0
+    for seed in range(25):
+        for original, data in mutants(draw_graph, seed, 40):
+            try:
+                model = qff.Model(data)
+            except ValueError:
+                continue
+            rows = hard_rows(original, seed)[:3].view("i" if model.program.inputs.counts else "f")
+            assert answers_of(load(data), rows) == simulated(model, rows), seed
+            ran += 1
     assert ran > 100
 
 
@@ -130,7 +153,7 @@ def test_stages_in_any_order_that_the_parser_accepts_run_as_in_python(core, back
         except ValueError:
             continue
         accepted += 1
-        assert answers_of(EmulatedCore(core, backend).load(data), rows) == answers_of(uqff.load(data), rows)
+        assert answers_of(EmulatedCore(core, backend).load(data), rows) == answers_of(load(data), rows)
     assert accepted >= 8
 
 

@@ -10,16 +10,10 @@ from hypothesis import strategies as st
 import uqff
 from tests.device.conftest import EMULATED
 from tests.device.draws import CHAINS, MODELS, RANDOM_GRAPHS, answers_of, case, draw_model, hard_rows, simulated
-from tools.generate_kernels import PACKAGE
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import run_script
 from uqff.graph import END
 from uqff.layout import Layout
-
-
-def names_for(backend):
-    """A back end runs graphs once it has a module for them."""
-    return list(MODELS if (PACKAGE / f"{backend}_graph.py").exists() else CHAINS)
 
 
 def test_simulator_equals_the_python_kernel():
@@ -47,14 +41,14 @@ def test_the_graphs_reach_every_op_and_status_and_vary():
 
 @pytest.mark.parametrize(("core", "backend"), EMULATED)
 def test_machine_code_equals_the_python_kernel(core, backend):
-    for name in names_for(backend):
+    for name in MODELS:
         model, rows, expected = case(name)
         assert answers_of(EmulatedCore(core, backend).load(model.data), rows) == expected, name
 
 
 def test_interpreters_equal_the_python_kernel_with_the_heap_locked(rig_and_backend, tmp_path):
     rig, backend = rig_and_backend
-    cases = [case(name) for name in names_for(backend)]
+    cases = [case(name) for name in MODELS]
     for number, (model, rows, _) in enumerate(cases):
         model.save(tmp_path / f"{number}.qff")
         (tmp_path / f"{number}.rows").write_bytes(rows.tobytes())

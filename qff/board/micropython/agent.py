@@ -164,13 +164,22 @@ def load(path: str, library_folder: str = "") -> tuple[str, int]:
     return _loaded[0].backend, gc.mem_alloc() - before
 
 
+def reset_model() -> None:
+    if hasattr(_loaded[0], "reset"):  # An older uqff has none, and runs no model with state.
+        _loaded[0].reset()
+
+
+def fill_input(at: int, data: bytes) -> None:
+    struct.pack_into("%ds" % len(data), _loaded[0].input, at, data)
+
+
 def run_rows(rows: list[bytes]) -> tuple[list[tuple[int, bytes]], int, int]:
     """Returns each status and output, the slowest run in microseconds, and the bytes that the runs allocated."""
     net, now = _loaded[0], time.ticks_us
     answers, slowest, allocated = [], 0, 0
     gc.collect()
     for row in rows:
-        struct.pack_into("%ds" % len(row), net.input, 0, row)
+        fill_input(0, row)
         before = gc.mem_alloc()
         start = now()
         status = net.run()

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from qff.arrays import Ints
-from qff.format.records.record import RESCALE, Record, Shape, rescale_in, table_of
+from qff.format.records.record import LONGEST_SHIFT, RESCALE, Record, Shape, at_most, rescale_in, table_of
 from qff.program.stages import Maximum, Normalise, Product, Rescale, Sum
 from uqff import graph
 
@@ -70,7 +70,7 @@ def pack_product(stage: Product, shape: Shape) -> Record:
 def unpack_product(record: Record, shape: Shape) -> Product:
     groups = np.frombuffer(record.payload, _group(record.centre, record.size - 2 * record.centre), record.width // 4)
     products = groups["products"]
-    shifts = products["shifts"][0, :, :2].T.ravel().astype(np.int64)
+    shifts = at_most(products["shifts"][0, :, :2].T.ravel(), LONGEST_SHIFT, "a shift")
     left, right, multipliers = (_by_channel(products[name], record.top) for name in ("left", "right", "multipliers"))
     offsets = np.vstack([left, right])
     return Product(shifts, offsets, multipliers, *_weights_and_rescale(groups, record.top), windows=shape.windows)

@@ -3,14 +3,17 @@
 import numpy as np
 
 from qff.arrays import Floats, Ints
-from qff.format.records.record import Record, table_of
+from qff.format.records.record import Record, at_most, table_of
 from qff.program.stages import Inputs
+from qff.program.stages.inputs import MAX_INPUT_STEPS
+from qff.program.stages.stage import CODE_BITS
 from uqff import layout
 
 _INPUT = np.dtype(
     [("low", "<u4"), ("span", "<u4"), ("offset", "<i4"), ("shift", "u1"), ("boost", "u1"), ("probe", "<u2")]
 )
 _FLOAT_SHIFT_BIAS = 155  # The kernels shift a 29-bit mantissa right by this, plus the exponent, less the float's own.
+_LEAST_EXPONENT, _LARGEST_COUNT_SHIFT = -100, 13
 
 
 def _keys(values: Floats, counts: bool) -> Ints:
@@ -62,4 +65,12 @@ def unpack(record: Record, in_graph: bool, low: Floats, high: Floats) -> Inputs:
     rows = np.frombuffer(record.payload, _INPUT, records)[np.arange(record.width) // run % records]
     shift, offset, boost = (rows[name].astype(np.int64) for name in ("shift", "offset", "boost"))
     counts = record.op == layout.COUNTS_IN
+    if not (low <= high).all():
+        raise ValueError("an input's range is empty")
+    at_most(np.append(boost, record.shift), CODE_BITS - 1, "an input's shift")
+    if counts:
+        at_most(shift, _LARGEST_COUNT_SHIFT, "an input's shift")
+    else:
+        at_most(np.abs(offset), MAX_INPUT_STEPS - (1 << CODE_BITS), "an input's offset")
+        at_most(_FLOAT_SHIFT_BIAS - shift, -_LEAST_EXPONENT, "an input's scale")
     return Inputs(counts, low, high, shift - (0 if counts else _FLOAT_SHIFT_BIAS), offset, boost, record.shift)

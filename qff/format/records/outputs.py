@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from qff.format.records.record import RESCALE, Record, Shape, rescale_in, table_of
+from qff.format.records.record import RESCALE, Record, Shape, at_most, rescale_in, table_of
 from qff.program.stages import Finish, Outputs
 from uqff import layout
 
 _FINISH = np.dtype([*RESCALE.descr, ("low", "<i4"), ("high", "<i4")])
 _EXPONENT_BIAS = 126
+_LARGEST_EXPONENT = 104  # With which 24 bits still make a finite float32.
 
 
 def pack_finish(finish: Finish, shape: Shape) -> Record:
@@ -17,6 +18,8 @@ def pack_finish(finish: Finish, shape: Shape) -> Record:
 
 def unpack_finish(record: Record, shape: Shape) -> Finish:
     rows = np.frombuffer(record.payload, _FINISH, shape.neurons)
+    if (rows["low"] > rows["high"]).any():
+        raise ValueError("an output's range is empty")
     return Finish(rescale_in(rows), rows["low"].astype(np.int64), rows["high"].astype(np.int64))
 
 
@@ -29,4 +32,7 @@ def pack_outputs(outputs: Outputs, shape: Shape) -> Record:
 def unpack_outputs(record: Record, shape: Shape) -> Outputs:
     if record.op == layout.COUNTS_OUT:
         return Outputs(None)
-    return Outputs(np.frombuffer(record.payload, np.uint8, shape.neurons).astype(np.int64) - _EXPONENT_BIAS)
+    stored = at_most(
+        np.frombuffer(record.payload, np.uint8, shape.neurons), _LARGEST_EXPONENT + _EXPONENT_BIAS, "an exponent"
+    )
+    return Outputs(stored - _EXPONENT_BIAS)

@@ -10,6 +10,7 @@ from qff.arrays import Ints
 from qff.program.stages import Rescale, Stage
 from qff.program.windows import Windows
 
+LONGEST_SHIFT = 31
 RESCALE = np.dtype([("first_shift", "u1"), ("last_shift", "u1"), ("multiplier", "<i2"), ("bias", "<i4")])
 
 
@@ -54,5 +55,13 @@ def table_of(kind: np.dtype[np.void], count: int, **fields: Ints) -> NDArray[np.
     return rows
 
 
+def at_most(values: NDArray[Any], limit: int, what: str) -> Ints:
+    """For a field that can hold more than a board computes with as the simulator does."""
+    if values.max(initial=0) > limit:
+        raise ValueError(f"{what} is too large")
+    return values.astype(np.int64)
+
+
 def rescale_in(rows: NDArray[np.void]) -> Rescale:
+    at_most(rows["first_shift"] | rows["last_shift"], LONGEST_SHIFT, "a shift")
     return Rescale(**{name: rows[name].astype(np.int64) for name in RESCALE.names or ()})
