@@ -41,8 +41,14 @@ MODELS = {
     "LSTM cell": lambda: cell_loop(nn.LSTMCell),
     "GRU decoder": lambda: decoded(nn.GRU),
     "LSTM decoder": lambda: decoded(nn.LSTM),
+    "computed state": lambda: Wired(
+        lambda x, f, first: f(x, first(x[:, 0]).tanh()[None])[0], nn.GRU(3, 3, batch_first=True), nn.Linear(3, 3)
+    ),
     "beyond tanh": lambda: Wired(lambda x, f: f(x, torch.full((1, len(x), 3), 2.0))[0], nn.RNN(3, 3, batch_first=True)),
     "sigmoid": lambda: stepped(lambda f, x, h: (f(h) + x).sigmoid(), lambda x: x[:, -1], nn.Linear(3, 3)),
+    "running maximum": lambda: stepped(
+        lambda f, x, h: torch.maximum(h, f(x + h).tanh()), lambda x: 0 * x[:, 0], nn.Linear(3, 3)
+    ),
     "maximum": lambda: stepped(lambda f, x, h: torch.maximum(f(h), x), lambda x: x[:, -1], nn.Linear(3, 3)),
 }
 

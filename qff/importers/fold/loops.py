@@ -83,12 +83,13 @@ def _strong_components(kinds: Sequence[Repeats], reads: Sequence[list[int]]) -> 
 
 def _blocks(kinds: Sequence[Repeats], reads: Sequence[list[int]]) -> list[list[Repeats]]:
     """One loop, and by themselves the layers of a first or last step that an exporter has simplified."""
-    steps = min(map(len, kinds))
-    for span in (slice(None, steps), slice(-steps, None)):
-        loop = sorted(repeats[span] for repeats in kinds)
-        if steps > 1 and _can_run(loop, reads):
+    for steps in sorted({len(repeats) for repeats in kinds} - {1}):
+        for span in (slice(None, steps), slice(-steps, None)):
+            loop = sorted(repeats[span] for repeats in kinds if len(repeats) >= steps)
             looped = {number for repeats in loop for number in repeats}
-            return [loop, *([[number]] for repeats in kinds for number in repeats if number not in looped)]
+            rare = [number for repeats in kinds if len(repeats) < steps for number in repeats]
+            if _can_run(loop, reads) and not any(min(looped) < number < max(looped) for number in rare):
+                return [loop, *([[number]] for repeats in kinds for number in repeats if number not in looped)]
     return [[[number]] for repeats in kinds for number in repeats]
 
 
