@@ -8,7 +8,7 @@ from qff.arrays import Flags, Floats, Ints
 from qff.errors import QffError
 from qff.network import Layer, Network, View
 from qff.network.activations import Activation
-from qff.network.operations import Maximum, Normalise, Operation, Sum
+from qff.network.operations import Maximum, Normalise, Sum
 from qff.network.view import CONSTANTS, INPUTS
 from qff.quantizer.sharing import NOBODY, alike, owners
 
@@ -16,8 +16,8 @@ from qff.quantizer.sharing import NOBODY, alike, owners
 def with_copies(network: Network) -> Network:
     """The network that a program stands for, layer by layer. Its output layers come last, in their order."""
     for number in range(len(network.loops)):
-        for kind in (Maximum, Operation):  # A copy before a maximum changes whose codes its readers get.
-            network = _with_copies_in_loop(network, number, kind)
+        for maxima in (True, False):  # A copy before a maximum changes whose codes its readers get.
+            network = _with_copies_in_loop(network, number, maxima)
     if network.next_state and (cells := _unfit_for_state(network, network.next_state)).any():
         copy, state = _copied(network, network.next_state, cells)
         network = replace(network, layers=(*network.layers, copy), next_state=state)
@@ -84,13 +84,13 @@ def _copied(network: Network, view: View, cells: Flags) -> tuple[Layer, View]:
     return Layer(originals, Sum(1.0 * ~constant[None], bias)), through
 
 
-def _with_copies_in_loop(network: Network, number: int, kind: type[Operation]) -> Network:
+def _with_copies_in_loop(network: Network, number: int, maxima: bool) -> Network:
     """A first step may read what the loop's own codes cannot hold: a learned state, or another layer's values."""
     index = network.loops[number].start
     while index in (loop := network.loops[number]):
         layer = network.layers[index]
         cells = _unfit(network, layer)
-        if isinstance(layer.operation, kind) and np.isin(layer.view.source[cells], loop).any():
+        if isinstance(layer.operation, Maximum) == maxima and np.isin(layer.view.source[cells], loop).any():
             columns = View(layer.view.source[:, cells[0]][:, None], layer.view.element[:, cells[0]][:, None])
             network = _inserted(*_merger(network, loop, columns), columns, number, index)
             index += 1
