@@ -1,3 +1,4 @@
+import struct
 from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from qff.format import writer
 from qff.format.contents import Contents
 from qff.format.reader import decode
 from qff.format.records import KIND_OF_STAGE
+from qff.format.segments import Constants, pack_windows
 from qff.format.writer import encode
 from qff.program import IntegerLayer, LayerScales, Program, Scale, stages
 from qff.program.stages import Dense, Inputs, Outputs, Rescale
@@ -15,6 +17,7 @@ from qff.program.stages.stage import OverflowRisk
 from qff.program.windows import PADDING, Windows
 from qff.proof import Proof
 from qff.report.summary import summarize
+from qff.verdict import Excess, Verdict
 from tests import graphs
 from tests.device.conftest import EMULATED
 from tests.device.draws import draw_graph, draw_model, graph_contents, resealed
@@ -83,6 +86,14 @@ def test_a_graph_is_read_as_it_was_written(graph, bits, counts):
     assert summarize(Model(data))["flash_bytes"] == len(data)
 
 
+def test_a_graph_keeps_its_worst_row_in_the_digits_that_a_board_reads():
+    contents, row = graph_contents(graphs.cnn, 8), np.random.default_rng(0).normal(size=48).astype(np.float32)
+    verdict = Verdict((0.01,) * 3, False, 2.0, Excess(0, False, 0.02, tuple(row.tolist())), True, False)
+    data = encode(replace(contents, verdict=verdict))
+    assert np.array_equal(np.float32(decode(data).verdict.excess.inputs), row)
+    assert len(data) - len(encode(contents)) < 7 * len(row)
+
+
 def altered(graph, kind, change):
     """The graph with its last stage of this kind changed, by a function of that stage and the program."""
     contents = graph_contents(graph, 8)
@@ -136,6 +147,19 @@ def test_a_small_file_that_stands_for_endless_work_is_refused():
             data[stage.payload_at - 12 : stage.payload_at - 10] = b"\xff\xff"
     with pytest.raises(QffError, match="too many stages in one run"):
         decode(resealed(data))
+
+
+def test_windows_lie_as_in_the_documented_example():
+    cells = np.arange(-2, 4) + 2 * np.arange(16)[:, None]
+    addresses = np.where((cells < 0) | (cells >= 32), PADDING, cells).reshape(16, 3, 2)
+    table = pack_windows(Windows(addresses, np.full((3, 2), 7)), Constants()).table
+    segments, runs = [(0, 1, 3), (0, 14, 4), (28, 1, 4)], [(-2, 2, 0), (0, 4, 0), (0, 6, 2), (0, 4, 0), (-2, 2, 0)]
+    assert list(struct.iter_unpack("<iHh", table)) == segments + runs
+
+
+def test_the_documented_neuron():
+    data = one_neuron([126, -110], first_shift=1, multiplier=195, bias=167772332, last_shift=6)
+    assert load(data).predict([-3277, -3750]) == [2620830]
 
 
 def test_tiles_lie_in_the_documented_order():

@@ -13,6 +13,7 @@ from qff.arrays import Floats
 from qff.format.contents import Contents
 from qff.network import Decision
 from qff.program import IntegerLayer, Scale
+from qff.program.typed_ranges import shortest_decimals
 from qff.program.units import Counts
 from qff.proof.result import Proof
 from qff.verdict import Excess, Verdict
@@ -77,15 +78,18 @@ def _proof_notes(proof: Proof) -> Notes:
     } | {key: note for key, note in (("reason", proof.reason), ("step_bound", steps)) if note}
 
 
-def _verdict_notes(verdict: Verdict) -> Notes:
+def _verdict_notes(verdict: Verdict, is_graph: bool) -> Notes:
     notes: Notes = asdict(verdict) | {"budget": _shared(verdict.budget, 3)}
     notes["share_found"] = _short([verdict.share_found], 3, ROUND_UP if verdict.excess else ROUND_DOWN)[0]
     if verdict.excess:
         notes["excess"]["error"] = _short([verdict.excess.error], 3)[0]
+        row = np.array(verdict.excess.inputs)
+        if is_graph and np.array_equal(row, row.astype(np.float32)):  # The board reads no more, and a window is long.
+            notes["excess"]["inputs"] = shortest_decimals(row).tolist()
     return notes
 
 
-def pack_notes(contents: Contents) -> bytes:
+def pack_notes(contents: Contents, is_graph: bool) -> bytes:
     program, proof, decision = contents.program, contents.proof, contents.decision
     notes = {
         "input_counts": _counts_notes(program.input_counts),
@@ -95,7 +99,7 @@ def pack_notes(contents: Contents) -> bytes:
         "decision": decision and _decision_notes(decision),
         "measured_error": contents.measured_error and _short(contents.measured_error, 3),
         "proof": proof and _proof_notes(proof),
-        "verdict": contents.verdict and _verdict_notes(contents.verdict),
+        "verdict": contents.verdict and _verdict_notes(contents.verdict, is_graph),
     }
     text = json.dumps({key: note for key, note in notes.items() if note}, separators=(",", ":"))
     deflate = zlib.compressobj(9, wbits=-15, zdict=_PRIMER)

@@ -24,7 +24,8 @@ def encode(contents: Contents) -> bytes:
     check_flow(contents.program)
     check_overflow(contents.program)
     stages = _stages(contents)
-    sections = [stages, _bounds(contents), _names(contents, stages[0] == layout.GRAPH), pack_notes(contents)]
+    is_graph = stages[0] == layout.GRAPH
+    sections = [stages, _bounds(contents), _names(contents, is_graph), pack_notes(contents, is_graph)]
     starts = layout.HEADER_SIZE + np.cumsum([len(section) for section in sections])
 
     def sealed(self_test: int) -> bytes:
