@@ -53,6 +53,19 @@ def special_models(tf, keras):
     }
 
 
+def fused_lstms(keras):
+    """The converter marks each one's state as a variable, whatever else computes or reads that tensor."""
+    layers, x = keras.layers, keras.Input((4, 2), batch_size=1)
+    mean = layers.GlobalAveragePooling1D()(x)
+    results = {
+        "decoder": layers.LSTM(3)(x, initial_state=layers.LSTM(3, return_state=True)(x)[1:]),
+        "first_state": layers.LSTM(3)(x, initial_state=[layers.Dense(3, "tanh")(mean), layers.Dense(3)(mean)]),
+        "shared_zeros": layers.LSTM(3)(layers.GRU(3, return_sequences=True)(x)),
+        "overwritten_zeros": layers.GRU(3)(layers.LSTM(3, return_sequences=True)(x)),
+    }
+    return {name: keras.Model(x, result) for name, result in results.items()}
+
+
 def main(folder, keras_2_count, tflite_count):
     os.environ["KERAS_BACKEND"] = "tensorflow"
     import keras
@@ -70,6 +83,8 @@ def main(folder, keras_2_count, tflite_count):
     for name, model in special_models(tf, tf_keras).items():
         randomise(model, np.random.default_rng(0))
         write(tf, model, folder / name, ["tflite"] if name == "two_heads" else ["h5"])
+    for name, model in fused_lstms(tf_keras).items():
+        write_graph(tf, model, folder / name, ["tflite"])
 
 
 if __name__ == "__main__":

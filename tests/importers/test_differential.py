@@ -171,6 +171,9 @@ def check_tensorflow_exports(folder, count):
     assert len(paths) == count
     for path in [*paths, folder / "silu_beta.h5", folder / "functions.h5"]:
         check(path)
+    for name in ("decoder", "first_state", "shared_zeros"):
+        check(folder / f"{name}.tflite")
+    assert "writes over a tensor that is read again" in refusal(folder / "overwritten_zeros.tflite")
     check(folder / "two_heads.tflite", output="steer,speed")
     assert "argument 'mask'" in refusal(folder / "mask.h5")
     assert "int32" in refusal(folder / "integers.h5")

@@ -44,7 +44,7 @@ _ACTIVATIONS = {
 }
 # The operator takes its shape from the file, so what computes that shape need not be run.
 _RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
-_LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+_LSTM, _LSTM_STATE = "UNIDIRECTIONAL_SEQUENCE_LSTM", slice(18, 20)
 # The options that the code below follows, or that do not apply to floats. Any other must be left at zero.
 _KNOWN_OPTIONS = re.compile(
     "FusedActivationFunction|KeepNumDims|Adj[XY]|Alpha|Approximate|Beta|Axis|OutputType|OutType|(In|Out)DataType"
@@ -101,7 +101,13 @@ class _Subgraph:
             if buffer.DataLength() or buffer.Size():
                 load = partial(_constant, tensor, buffer, data)
                 self.operators.append(Operator.constant(str(i), load, _each(tensor, "Shape"), (names or {}).get(i)))
-        self.operators += [_operator(self, operator) for operator in _each(graph, "Operators")]
+        steps = _each(graph, "Operators")
+        _check_states_are_not_read_again(model, steps, _each(graph, "Outputs"))
+        # The converter marks an LSTM's state as a variable even where it is an input, or an operator computes it.
+        given = {*_each(graph, "Inputs"), *(i for step in steps for i in _each(step, "Outputs"))}
+        self.zeros = {i for i, tensor in enumerate(self.tensors) if tensor.IsVariable() and i not in given}
+        self.operators += [Operator((), [str(i)], partial(_zeros, self.tensors[i])) for i in sorted(self.zeros)]
+        self.operators += [_operator(self, step) for step in steps]
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         results = evaluate(self.operators, dict(zip(self.inputs, values, strict=True)))
@@ -178,13 +184,36 @@ def _constant(tensor: Any, buffer: Any, data: bytes) -> Any:
     return operators.widened(np.frombuffer(raw, _type_name(tensor)).reshape(_each(tensor, "Shape")))
 
 
-def _operator(graph: _Subgraph, operator: Any) -> Operator:
-    all_tensors, code = graph.tensors, graph.model.OperatorCodes(operator.OpcodeIndex())
+def _zeros(variable: Any) -> list[Any]:
+    shape = _each(variable, "Shape")
+    limits.check_limit(math.prod(shape), limits.MAX_WEIGHTS, "values in a variable")
+    return [np.zeros(shape)]
+
+
+def _kind(model: Any, operator: Any) -> str:
+    code = model.OperatorCodes(operator.OpcodeIndex())
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-    kind = (code.CustomCode() or b"").decode() or _OPERATORS.get(number, f"number {number}")
+    return (code.CustomCode() or b"").decode() or _OPERATORS.get(number, f"number {number}")
+
+
+def _check_states_are_not_read_again(model: Any, steps: Sequence[Any], outputs: Sequence[int]) -> None:
+    """A fused LSTM writes over its state, which the converter may also have given to a later layer as its zeros."""
+    read_later = set(outputs)
+    for step in reversed(steps):
+        inputs = _each(step, "Inputs")
+        if _kind(model, step) == _LSTM and read_later.intersection(inputs[_LSTM_STATE]):
+            raise QffError(
+                "a fused LSTM writes over a tensor that is read again later, so the file computes another function "
+                "than the model that it was converted from; give qff that model's .keras or .h5 file"
+            )
+        read_later.update(inputs)
+
+
+def _operator(graph: _Subgraph, operator: Any) -> Operator:
+    all_tensors, kind = graph.tensors, _kind(graph.model, operator)
     inputs, outputs = _each(operator, "Inputs"), _each(operator, "Outputs")
     inputs = inputs[:1] if kind in _RESHAPES else inputs
-    inputs = [-1 if kind == _LSTM and i >= 0 and all_tensors[i].IsVariable() else i for i in inputs]
+    inputs = [-1 if kind == _LSTM and i in graph.zeros else i for i in inputs]
 
     def run(*values: Any) -> list[Any]:
         for index in inputs + outputs:
@@ -198,6 +227,8 @@ def _operator(graph: _Subgraph, operator: Any) -> Operator:
             return graph.loop(settings, list(values))
         if kind == _LSTM:  # Its fused activation is its cell's.
             _check_options(kind, settings)
+            if not all(i < 0 or all_tensors[i].IsVariable() for i in inputs[_LSTM_STATE]):
+                raise QffError("an LSTM with a state that is no variable cannot be run")
             if (name := _FUSED.get(settings.FusedActivationFunction())) not in ("TANH", "RELU", "RELU6"):
                 raise not_understood(kind, "activation", str(name))
             return [tflite_layers.lstm(settings, _ACTIVATIONS[str(name)], *values)]
