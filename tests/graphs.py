@@ -3,99 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from qff.network import Decision, Layer, Network, OutputMap, View
-from qff.network.activations import Activation
-from qff.network.operations import Dense, Maximum, Normalise, Product, Sum
-from qff.network.view import CONSTANTS, INPUTS, STATE
-
-SPAN = 1 << 24  # A cell is one number, so that NumPy can move cells about: source * SPAN + element.
-
-
-def cells(source, *shape):
-    return source * SPAN + np.arange(np.prod(shape)).reshape(shape)
-
-
-def view(windows):
-    return View(*np.divmod(np.array(windows), SPAN))
-
-
-class Builder:
-    """A tensor is an array of cells, (positions, channels). Methods take windows, (positions, taps, channels)."""
-
-    def __init__(self, inputs, seed):
-        self.inputs, self.random, self.layers, self.constants, self.loops = (
-            inputs,
-            np.random.default_rng(seed),
-            [],
-            [],
-            [],
-        )
-
-    def layer(self, windows, operation, activation="linear"):
-        self.layers.append(Layer(view(windows), operation, Activation(activation)))
-        return cells(len(self.layers) - 1, len(windows), self.layers[-1].neurons)
-
-    def constant(self, values):
-        self.constants += list(values)
-        return cells(CONSTANTS, len(self.constants))[-len(values) :]
-
-    def dense(self, windows, neurons, activation="linear"):
-        windows = windows if windows.ndim == 3 else windows[:, None]
-        weights = self.random.normal(0, 1.2 / windows[0].size ** 0.5, (neurons, windows[0].size))
-        return self.layer(windows, Dense(weights, self.random.normal(0, 0.2, neurons)), activation)
-
-    def sum(self, windows, activation="linear", weight=None):
-        weights = (
-            self.random.normal(0, 0.5, windows.shape[1:]) if weight is None else np.full(windows.shape[1:], weight)
-        )
-        return self.layer(windows, Sum(weights, np.zeros(windows.shape[2])), activation)
-
-    def product(self, pairs, addends=(), activation="linear", complement=False):
-        """With ``complement``, the last left factor is taken from 1."""
-        left, right = zip(*pairs, strict=True)
-        channels = left[0].shape[1]
-        gains, offsets = np.ones((len(left), channels)), np.zeros((2 * len(left), channels))
-        if complement:
-            gains[-1], offsets[len(left) - 1] = -1, -1
-        rest = Sum(np.ones((len(addends), channels)), np.zeros(channels))
-        return self.layer(np.stack([*left, *right, *addends], axis=1), Product(gains, offsets, rest), activation)
-
-    def windows(self, tensor, taps, stride=1, dilation=1, before=0, after=0, padding=0.0):
-        pad = self.constant(np.zeros(tensor.shape[1]) + padding)
-        tensor = np.vstack([*[pad] * before, tensor, *[pad] * after])
-        return sliding_window_view(tensor, (taps - 1) * dilation + 1, axis=0)[::stride, :, ::dilation].swapaxes(1, 2)
-
-    def earlier(self, layers_on, steps, neurons):
-        """The position before of the layer that will be added ``layers_on`` from now."""
-        return np.vstack([self.constant(np.zeros(neurons)), cells(len(self.layers) + layers_on, steps - 1, neurons)])
-
-    def lstm(self, x, h, c):
-        both = np.hstack([x, h])
-        i, f, o = np.split(self.dense(both, 3 * h.shape[1], "sigmoid"), 3, axis=1)
-        c = self.product([(f, c), (i, self.dense(both, h.shape[1], "tanh"))])
-        return self.product([(o, self.sum(c[:, None], "tanh", 1.0))]), c
-
-    def gru(self, x, h):
-        r, z = np.split(self.dense(np.hstack([x, h]), 2 * h.shape[1], "sigmoid"), 2, axis=1)
-        n = self.product([(r, self.dense(h, h.shape[1]))], [self.dense(x, h.shape[1])], "tanh")
-        return self.product([(z, h), (z, n)], complement=True)
-
-    def loop(self, start):
-        self.loops.append(range(start, len(self.layers)))
-
-    def network(self, *outputs, next_state=None, **fields):
-        return Network(
-            self.inputs,
-            tuple(self.layers),
-            tuple(int(output.flat[0] // SPAN) for output in outputs),
-            OutputMap.identity(sum(output.size for output in outputs)),
-            np.array(self.constants),
-            tuple(self.loops),
-            None if next_state is None else view(next_state[:, None]),
-            **fields,
-        )
+from qff.network import Decision
+from qff.network.operations import Maximum, Normalise
+from qff.network.view import INPUTS, STATE
+from tools.graph_builder import Builder, cells
 
 
 def cnn(seed=0):

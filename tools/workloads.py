@@ -55,7 +55,8 @@ def quantized(
     """Without a proof, which changes nothing that the board runs."""
     sizes = (network.inputs, network.outputs)
     units = [Counts(np.full(size, 1e-3), np.zeros(size)) if counts else None for size in sizes]
-    program = Quantizer(network, calibration, None, *units).build([bits] * len(network.layers))
+    quantizer = Quantizer(network, calibration, None, *units)
+    program = quantizer.build([bits] * len(quantizer.network.layers))
     inputs, outputs = (tuple(f"v{index}" for index in range(size)) for size in sizes)
     return Model(encode(Contents(program, inputs, outputs, Decision(outputs, "highest") if classes else None)))
 
