@@ -37,7 +37,10 @@ RV32_LOOP = InlineAssembly(
     "=&r,=&r,=&r,=&r,=&r,0,r,r,r,~{x28},~{x29},~{x30},~{x31},~{memory}",
 )
 PROCESSORS = {
-    **{t.backend: (t.board.core, replace(t.processor, run="", stages={}, graph_stages={})) for t in MACHINE_CODE},
+    **{
+        t.backend: (t.board.core, replace(t.processor, run="", stages={}, graph_stages={}, functions={}))
+        for t in MACHINE_CODE
+    },
     "rv32": ("rv32", RV32),
     "rv32 with a loop": ("rv32", replace(RV32, functions={"multiply_add": RV32_LOOP})),
 }

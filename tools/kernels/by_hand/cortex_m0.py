@@ -79,7 +79,7 @@ def tile() -> str:
     return "ldm r1!, {r2, r3}; ldm r0!, {r4, r5}" + two_rows("r4", "r8", "r9") + two_rows("r5", "r10", "r11")
 
 
-def even_row(into: str, halfwords: str, odd: str) -> str:
+def _even_row(into: str, halfwords: str, odd: str) -> str:
     return f"mov {into}, {halfwords}; lsls r4, {odd}, #8; subs {into}, r4"
 
 
@@ -91,7 +91,7 @@ def _rescale(total: str, scales: str, bias: str) -> str:
     """
 
 
-STORE_TWO = f"""
+_STORE_TWO = f"""
     ldm r0!, {{r4-r7}}
     {_rescale("r2", "r4", "r5")}
     {_rescale("r3", "r6", "r7")}
@@ -110,13 +110,13 @@ tiles:
     {tile() * _UNROLLED_TILES}
     cmp r1, r12; bne tiles
     mov r3, r9
-    {even_row("r2", "r8", "r3")}
+    {_even_row("r2", "r8", "r3")}
     ldr r1, [sp, #OP]; cmp r1, #DENSE8; bne wide
-    {STORE_TWO}
+    {_STORE_TWO}
     mov r3, r11
-    {even_row("r2", "r10", "r3")}
+    {_even_row("r2", "r10", "r3")}
 last_two:
-    {STORE_TWO}
+    {_STORE_TWO}
     ldr r2, [sp, #END]; cmp r1, r2; beq 1f
     ldr r6, [sp, #EXCESS]; mov r8, r6; mov r10, r6; movs r1, #0; mov r9, r1; mov r11, r1
     ldr r1, [sp, #CODES]; bx lr
@@ -126,7 +126,7 @@ first_group:
 1:  add sp, #20; pop {{pc}}
 wide:
     asrs r2, #8; adds r2, r3; mov r5, r11
-    {even_row("r3", "r10", "r5")}
+    {_even_row("r3", "r10", "r5")}
     asrs r3, #8; adds r3, r5; b last_two
 """
 

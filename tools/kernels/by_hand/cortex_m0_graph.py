@@ -1,7 +1,9 @@
 """The graph stages for ARMv6-M. thumb_graph.py has what they share with ARMv7E-M."""
 
+from collections.abc import Sequence
+
 from tools.kernels.by_hand import cortex_m0, thumb_graph
-from tools.kernels.by_hand.cortex_m0 import STORE_TWO, TILE_BYTES, even_row, interpolate, tile
+from tools.kernels.by_hand.cortex_m0 import TILE_BYTES, interpolate, tile
 from tools.kernels.by_hand.thumb import FIND_TABLE, RAISE_FLAGS
 from tools.kernels.by_hand.thumb_graph import (
     BEGIN_LAYER,
@@ -21,29 +23,88 @@ _UNROLLED_TILES = 16
 _TOTALS = ("r8", "r9", "r10", "r11")
 
 
+_USUAL_FLOAT = """
+    ldr r3, [r1]; ldm r0!, {r4, r5, r7}; asrs r6, r3, #31; lsrs r6, #1; eors r6, r3; subs r4, r6, r4; cmp r4, r5; bhi unusual
+    lsls r4, r3, #1; lsrs r4, #24; ldrb r5, [r0]; subs r4, r5, r4; asrs r6, r3, #31
+    lsls r3, #9; adds r3, #1; movs r5, #4; rors r3, r5  @ 29 bits of mantissa
+    lsrs r3, r4; adcs r3, r6; eors r3, r6; subs r3, r7; ldrb r7, [r0, #1]; lsls r3, r7
+    sxth r4, r3; cmp r4, r3; bne unusual
+    mov r4, r10; asrs r3, r4; adds r0, #4; adds r1, #4
+"""
+
+
 def _inputs(counts: bool) -> str:
     return thumb_graph.inputs(
         "movs r3, #0; mov r9, r3; mov r11, r3; mvns r3, r3; lsrs r3, #17; mov lr, r3",
-        cortex_m0.input_code(counts) + "strh r3, [r2]; adds r2, #2",
+        ("" if counts else "subs r0, #12") + cortex_m0.input_code(counts),
+        _USUAL_FLOAT,
+        "strh r3, [r2]; adds r2, #2",
         "movs r3, #0" + cortex_m0.INPUT_STATUS,
         counts,
     )
 
 
-# These are STRIDE, OUT and LIMIT, in r3-r5.
-_INTO_VALUES = """
-    ldrh r3, [r0, #header.count]; ldr r4, [r1, #state.values]; ldr r5, [r1, #state.value_room]
-    lsls r3, #2; adds r5, r4; subs r5, r3
+_OUTPUT_SLOTS = "HEADER LIST STRIDE OUT LIMIT CURVE "  # CURVE is a fused one's header, or else 0 or WIDE.
+# With r6 at the header that may be fused, and r3 = count. Leaves those slots in r0 and r2-r6.
+_CHOOSE_OUTPUT = """
+    .equ WIDE, 1
+    ldrb r4, [r6, #header.op]; ldrb r2, [r6, #header.below]; subs r4, #CLAMP; orrs r2, r4; beq into_codes
+    movs r6, #0
+into_values:
+    ldr r4, [r1, #state.values]; ldr r5, [r1, #state.value_room]; lsls r3, #2; adds r5, r4; subs r5, r3; b chosen
+into_codes:
+    ldr r4, [r1, #state.target]; lsls r3, #1; movs r5, #0; mvns r5, r5
+chosen:
+    ldr r2, [r1, #state.codes]; push {lr}; sub sp, #FRAME - CURVE - 4; push {r0, r2-r6}
 """
+_FINISH = f"{COUNT_VALUES} ldr r2, [sp, #CURVE]; cmp r2, #WIDE; bls 1f; adds r0, #STAGE_SIZE; 1: {LEAVE}"
+_RESCALE = "ldm r0!, {r5, r6}; asrs r4, r5; asrs r7, r5, #16; muls r4, r7, r4; adds r4, r6; lsrs r5, #8; asrs r4, r5"
+
+
+def _store_values(totals: Sequence[str]) -> str:
+    """At r1. Each of ``totals`` brings one into r4."""
+    return "".join(f"{total}; {_RESCALE}; stm r1!, {{r4}}\n" for total in totals)
+
+
+def _store_codes(totals: Sequence[str]) -> str:
+    """Likewise, through the ReLU whose header is at r3."""
+    codes = (
+        f"{total}; {_RESCALE}; asrs r5, r4, #31; bics r4, r5; cmp r4, r2; bhi over{i}\n"
+        f"limited{i}: subs r4, r3; strh r4, [r1, #{2 * i}]\n"
+        for i, total in enumerate(totals)
+    )
+    return f"ldrh r2, [r3, #header.top]; ldrh r3, [r3, #header.centre]; {''.join(codes)} adds r1, #8"
+
+
+_OVER_THE_TOP = "".join(
+    f"""
+    over{i}:
+        ldr r5, [sp, #CURVE]; ldrb r5, [r5, #header.above]; ldr r6, [sp, #STATE]; ldr r4, [r6, #state.status]
+        orrs r4, r5; str r4, [r6, #state.status]; movs r4, r2; b limited{i}
+    """
+    for i in range(4)
+)
 _FIND_END = "ldr r2, [sp, #OUT]; ldr r3, [sp, #STRIDE]; adds r2, r3; str r2, [sp, #END]"
 
 _ONE_CODE = "ldrh r0, [r3]; sxth r0, r0; adds r3, #2; add r11, r0; stm r2!, {r0}; subs r4, #1"
+_EVEN_ROW = "lsls r5, #8; mov r4, {}; subs r4, r5"
+_ROWS = [
+    row
+    for even, odd in (_TOTALS[:2], _TOTALS[2:])
+    for row in (f"mov r5, {odd}; {_EVEN_ROW.format(even)}", f"mov r4, {odd}")
+]
+_WIDE_ROWS = [f"{low}; asrs r4, #8; add r4, {high}" for low, high in zip(_ROWS[::2], _TOTALS[1::2], strict=True)]
+_NEXT_GROUP = """
+    str r1, [sp, #OUT]; ldr r2, [sp, #END]; cmp r1, r2; beq computed
+    ldr r6, [sp, #EXCESS]; mov r8, r6; mov r10, r6; movs r1, #0; mov r9, r1; mov r11, r1; ldr r1, [sp, #CODES]; bx lr
+"""
 _DENSE = f"""
-    {frame("HEADER CODES STRIDE OUT LIMIT OP END EXCESS")}
-    .equ TO, OUT
+    {frame(_OUTPUT_SLOTS + "END EXCESS")}
+    .equ CODES, LIST
     {BEGIN_LAYER}
-    {_INTO_VALUES}
-    ldr r2, [r1, #state.codes]; ldrb r6, [r0, #header.op]; push {{r6, r7, lr}}; push {{r0, r2-r6}}
+    ldrh r3, [r0, #header.count]; ldrb r6, [r0, #header.op]; subs r6, #DENSE8; bne into_values
+    ldrh r6, [r0, #header.size]; adds r6, #8; muls r6, r3, r6; adds r6, r0; adds r6, #PAYLOAD
+    {_CHOOSE_OUTPUT}
 position:
     {FIND_RUNS}
     ldr r3, [r1, #state.memory]; mov r10, r3; ldr r2, [sp, #CODES]
@@ -72,28 +133,26 @@ start:
     bl first_group
 tiles:
     {tile() * _UNROLLED_TILES}
-    cmp r1, r12; beq 1f; b tiles
-1:  mov r3, r9
-    {even_row("r2", "r8", "r3")}
-    ldr r1, [sp, #OP]; cmp r1, #DENSE8; bne wide
-    {STORE_TWO}
-    mov r3, r11
-    {even_row("r2", "r10", "r3")}
-last_two:
-    {STORE_TWO}
-    ldr r2, [sp, #END]; cmp r1, r2; beq computed
-    ldr r6, [sp, #EXCESS]; mov r8, r6; mov r10, r6; movs r1, #0; mov r9, r1; mov r11, r1
-    ldr r1, [sp, #CODES]; bx lr
+    cmp r1, r12; bne more_tiles
+    ldr r1, [sp, #OUT]; ldr r3, [sp, #CURVE]; cmp r3, #WIDE; bhi fused; beq wide
+    {_store_values(_ROWS)}
+    {_NEXT_GROUP}
 wide:
-    asrs r2, #8; adds r2, r3; mov r5, r11
-    {even_row("r3", "r10", "r5")}
-    asrs r3, #8; adds r3, r5; b last_two
+    {_store_values(_WIDE_ROWS)}
+    {_NEXT_GROUP}
 computed:
+    b all_fused
+more_tiles:
+    b tiles
+fused:
+    {_store_codes(_ROWS)}
+    {_NEXT_GROUP.replace("computed", "all_fused")}
+    {_OVER_THE_TOP}
+all_fused:
     {thumb_graph.next_position()}
     ldr r0, [sp, #HEADER]; b position
 finished:
-    {COUNT_VALUES}
-    {LEAVE}
+    {_FINISH}
 """
 
 
@@ -121,6 +180,7 @@ def _product(lane: int) -> str:
     """
 
 
+_FOUR_TOTALS = [f"mov r4, {total}" for total in _TOTALS]
 _WEIGHT = "ldrh r4, [r0, #{index}]; sxth r4, r4; muls r3, r4, r3"
 _WEIGH_TOTALS = "".join(
     f"mov r3, {total}; {_WEIGHT.format(index=2 * lane)}; mov {total}, r3;" for lane, total in enumerate(_TOTALS)
@@ -132,16 +192,17 @@ _NOTE_ALIGNMENT = """
     ldr r3, [sp, #KIND]; bics r3, r2; orrs r3, r7; str r3, [sp, #KIND]
 """
 _TAPS = f"""
-    {frame("HEADER LIST STRIDE OUT LIMIT LIST_END KIND END LANE STEP LEFT_END")}
-    .equ TO, OUT
+    {frame(_OUTPUT_SLOTS + "LIST_END KIND END LANE STEP LEFT_END")}
     {BEGIN_LAYER}
-    {_INTO_VALUES}
-    ldrb r2, [r0, #header.op]; cmp r2, #MAXIMUM; bne 1f
-    lsrs r3, #1; ldr r4, [r1, #state.target]; movs r5, #0; mvns r5, r5
-1:  ldrh r7, [r0, #header.centre]; ldrb r6, [r0, #header.shift]; lsls r7, #2; adds r7, r6
-    ldr r2, [r1, #state.codes]; ldrh r6, [r0, #header.size]; lsls r6, #2; adds r6, r2
-    push {{lr}}; sub sp, #FRAME - END; push {{r0, r2-r7}}
-    {thumb_graph.over_taps(COUNT_VALUES + LEAVE, "uxtb r1, r3; orrs r7, r1", _NOTE_ALIGNMENT)}
+    ldrh r3, [r0, #header.count]; ldrb r2, [r0, #header.op]; movs r6, #0; cmp r2, #MAXIMUM; beq into_codes
+    cmp r2, #SUM; bne into_values
+    ldr r2, [r0, #POSITIONS]; cmp r2, #1; beq into_values  @ a lone position may overwrite its own taps
+    ldrb r2, [r0, #header.shift]; movs r6, #1; cmp r2, #0; bne 1f; ldrh r6, [r0, #header.size]
+1:  lsls r6, #1; adds r6, #8; muls r6, r3, r6; adds r6, r0; adds r6, #PAYLOAD
+    {_CHOOSE_OUTPUT}
+    ldrh r7, [r0, #header.centre]; ldrb r6, [r0, #header.shift]; lsls r7, #2; adds r7, r6; str r7, [sp, #KIND]
+    ldrh r6, [r0, #header.size]; lsls r6, #2; adds r6, r2; str r6, [sp, #LIST_END]
+    {thumb_graph.over_taps(_FINISH, "uxtb r1, r3; orrs r7, r1", _NOTE_ALIGNMENT)}
     {_FIND_END}
     ldr r2, [sp, #LIST_END]; mov r12, r2; ldr r7, [sp, #LANE]
     ldrb r2, [r0, #header.op]; adds r0, #PAYLOAD; cmp r2, #MAXIMUM; bne weigh
@@ -153,7 +214,12 @@ _TAPS = f"""
     adds r0, #8; adds r1, #8; str r1, [sp, #OUT]; ldr r2, [sp, #END]; cmp r1, r2; bne 1b
     mov r0, r8; b computed
 weigh:
-    mov lr, r7
+    mov lr, r7; b group
+    {_OVER_THE_TOP}
+fused:
+    {_store_codes(_FOUR_TOTALS)}
+stored:
+    str r1, [sp, #OUT]; movs r2, #8; add lr, r2; ldr r2, [sp, #END]; cmp r1, r2; beq all_weighed
 group:
     movs r2, #0; mov r8, r2; mov r9, r2; mov r10, r2; mov r11, r2
     ldr r1, [sp, #LIST]; ldr r2, [sp, #KIND]; cmp r2, #0; bne unusual
@@ -162,9 +228,10 @@ group:
     {_two_terms("r3", "r5", "r10", "r11")}
     cmp r1, r12; bne 1b
 rescale:
-    mov r2, r8; mov r3, r9; {STORE_TWO}
-    mov r2, r10; mov r3, r11; {STORE_TWO}
-    movs r2, #8; add lr, r2; ldr r2, [sp, #END]; cmp r1, r2; bne group
+    ldr r1, [sp, #OUT]; ldr r3, [sp, #CURVE]; cmp r3, #0; bne fused
+    {_store_values(_FOUR_TOTALS)}
+    b stored
+all_weighed:
     b computed
 unusual:
     mov r7, lr; lsrs r3, r2, #2; bne products; lsrs r3, r2, #1; bcs pooled
@@ -235,6 +302,35 @@ def _s_curve() -> str:
         {"".join(outside)}
     """
 
+
+# The three passes of a normalisation. They go backwards, so that the index is the counter too.
+_SURVEY = """
+    lsls r1, #1; subs r1, #2; ldrsh r3, [r0, r1]; movs r4, r3; movs r2, #0
+1:  ldrsh r5, [r0, r1]; adds r2, r5; cmp r5, r3; blt 3f; cmp r5, r4; bgt 4f
+2:  subs r1, #2; bpl 1b
+    b 5f
+3:  movs r3, r5; b 2b
+4:  movs r4, r5; b 2b
+5:
+"""
+_ADD_SQUARES = """
+    lsls r1, #1; subs r1, #2; movs r6, #0; mov r8, r6
+1:  ldrsh r6, [r0, r1]; subs r6, r2; lsls r6, r3; asrs r6, r4; muls r6, r6, r6; lsrs r6, r5; add r8, r6
+    subs r1, #2; bpl 1b
+    mov r6, r8
+"""
+_SCALE_CODES = """
+    mov r12, r7; lsls r1, #1; subs r1, #2; movs r6, #255; lsls r6, #7; adds r6, #127
+    mov r10, r6; negs r6, r6; mov r11, r6
+1:  ldrsh r6, [r0, r1]; subs r6, r2; lsls r6, r3; asrs r6, r4; muls r6, r5, r6; mov r7, r9; asrs r6, r7
+    adds r6, #1; asrs r6, #1; cmp r6, r10; bgt 3f; cmp r6, r11; blt 4f
+2:  mov r7, r8; strh r6, [r7, r1]; subs r1, #2; bpl 1b
+    b 5f
+3:  mov r6, r10; b 2b
+4:  mov r6, r11; b 2b
+5:  mov r7, r12
+"""
+FUNCTIONS = thumb_graph.normalising(_SURVEY, _ADD_SQUARES, _SCALE_CODES)
 
 STAGES = {
     (FLOATS_IN,): _inputs(counts=False),

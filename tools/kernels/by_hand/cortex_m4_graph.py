@@ -1,7 +1,6 @@
 """The graph stages for ARMv7E-M. thumb_graph.py has what they share with ARMv6-M.
 
-Where a ReLU follows, a layer applies it in its registers and writes codes itself: its MODE is FUSED, it keeps that
-CURVE with its TOP and CENTRES on the stack, and it has no LIMIT.
+A layer that fuses a curve has FUSED for its MODE, and keeps that CURVE with its TOP and CENTRES on the stack.
 """
 
 from collections.abc import Sequence
@@ -23,10 +22,21 @@ _TOTALS = ("r8", "r9", "r10", "r11")
 _PAIR_TOTALS = (("r6", "r7", "r8", "r9"), ("r10", "r11", "r12", "lr"))
 
 
+_USUAL_FLOAT = """
+    ldr r3, [r1]; ldr r4, [r0]; ldr r5, [r0, #4]; ldrb r7, [r0, #12]
+    asrs r6, r3, #31; eor lr, r3, r6, lsr #1; sub r4, lr, r4; cmp r4, r5; bhi unusual
+    ubfx r4, r3, #23, #8; subs r4, r7, r4; bfi r11, r3, #5, #23; lsrs r4, r11, r4; adc r4, r4, r6; eors r4, r6
+    ldr r5, [r0, #8]; ldrb r7, [r0, #13]; adds r0, #16; adds r1, #4
+    subs r4, r5; lsls r4, r7; ssat r4, #16, r4; asr r4, r4, r10
+"""
+
+
 def _inputs(counts: bool) -> str:
     return thumb_graph.inputs(
         "mov r9, #0; msr apsr_nzcvq, r9; mov r11, #0x10000000",
-        cortex_m4.input_code(counts) + "strh r4, [r2], #2",
+        cortex_m4.input_code(counts),
+        _USUAL_FLOAT,
+        "strh r4, [r2], #2",
         cortex_m4.INPUT_STATUS,
         counts,
     )
@@ -350,7 +360,7 @@ _CENTRES = "ldrh r11, [r0, #header.centre]; orr r11, r11, r11, lsl #16"
 _CLAMP = thumb_graph.clamp(
     _CENTRES,
     "; ".join(f"bic r{value}, r{value}, r{value}, asr #31" for value in range(3, 7)),
-    "orr r0, r3, r4; orrs r0, r5; orrs r0, r6; cmp r0, r7; bhi limit" + _STORE_CODES,
+    "cmp r3, r7; ittt ls; cmpls r4, r7; cmpls r5, r7; cmpls r6, r7; bhi limit" + _STORE_CODES,
 )
 
 _TABLE = f"""
@@ -372,6 +382,37 @@ _S_CURVE = f"""
     cmp r1, r12; bne 1b
     mov r0, r8; ldr r1, [sp]; {END_BATCH} bx lr
 """
+
+# The three passes of a normalisation, two codes at a time. ``up`` is at most 13, so it is a product of halfwords.
+_SURVEY = f"""
+    add r1, r0, r1, lsl #1; ldrsh r3, [r0]; pkhbt r3, r3, r3, lsl #16; mov r4, r3; movs r2, #0; mov r12, {TWO_ONES}
+    eor r5, r0, r1; lsls r5, #31; itt cs; sxthcs r2, r3; addcs r0, #2; cmp r0, r1; beq 2f
+1:  ldr r5, [r0], #4; smlad r2, r5, r12, r2; ssub16 r6, r5, r3; sel r3, r3, r5; ssub16 r6, r5, r4; sel r4, r5, r4
+    cmp r0, r1; bne 1b
+2:  ror r5, r3, #16; ssub16 r6, r5, r3; sel r3, r3, r5; sxth r3, r3
+    ror r5, r4, #16; ssub16 r6, r5, r4; sel r4, r5, r4; sxth r4, r4
+"""
+_GAIN = "lsls r2, r3; negs r2, r2; movs r6, #1; lsl r3, r6, r3"
+
+
+def _square(half: str) -> str:
+    return f"smla{half}b r8, r12, r3, r2; asr r8, r8, r4; mul r8, r8, r8; lsr r8, r8, r5; add r6, r8"
+
+
+_ADD_SQUARES = f"""
+    {_GAIN}; movs r6, #0; lsrs r1, #1; bcc 1f
+    ldrh r12, [r0], #2; {_square("b")}; cmp r1, #0; beq 2f
+1:  ldr r12, [r0], #4; {_square("b")}; {_square("t")}; subs r1, #1; bne 1b
+2:
+"""
+# It may write one more code, which the padding has room for.
+_SCALE_CODES = f"""
+    {_GAIN}; lsl r10, r6, r9; add r9, #1; mov r11, {TWO_ONES}
+1:  ldr r12, [r0], #4; smlabb r6, r12, r3, r2; smlatb r12, r12, r3, r2; asrs r6, r4; asr r12, r12, r4
+    mla r6, r6, r5, r10; mla r12, r12, r5, r10; asr r6, r6, r9; asr r12, r12, r9; ssat r6, #16, r6; ssat r12, #16, r12
+    pkhbt r6, r6, r12, lsl #16; qsub16 r6, r6, r11; qadd16 r6, r6, r11; str r6, [r8], #4; subs r1, #2; bgt 1b
+"""
+FUNCTIONS = thumb_graph.normalising(_SURVEY, _ADD_SQUARES, _SCALE_CODES)
 
 STAGES = {
     (FLOATS_IN,): _inputs(counts=False),

@@ -5,9 +5,13 @@ values are full or it has no positions left. It keeps these on its stack:
 
 HEADER  its header          OUT    where the next result goes    LIMIT  the last OUT that leaves room for a position
 STRIDE  a position's bytes  END    where this position's end
+
+An 8-bit dense layer, or a sum of several positions, fuses a ReLU that follows: it applies that in its registers,
+writes the codes itself, and so has no LIMIT.
 """
 
 from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE
+from tools.kernels.compiler.llvm import InlineAssembly
 
 
 def frame(slots: str) -> str:
@@ -103,10 +107,15 @@ def over_taps(finish: str, each_run: str = "", listed: str = "") -> str:
     """
 
 
-def inputs(start: str, convert: str, status: str, counts: bool) -> str:
+def inputs(start: str, convert: str, usual_float: str, store: str, status: str, counts: bool) -> str:
     """Goes through spans of inputs: a period of records or, with r8 = -16, all the uses of one record.
 
-    ``convert`` takes one input and stores its code, and ``status`` leaves the flags in r3.
+    ``convert`` takes any input. ``usual_float`` is quicker: it takes one that is in its range, and so is finite and
+    near its offset, and goes to ``unusual`` for any other. ``status`` leaves the flags in r3.
+    """
+    unusual = f"""
+    unusual: {convert}; b converted
+    not_finite: ldr r1, [sp, #STATE]; {ANSWER_NOT_FINITE} {LEAVE}
     """
     return f"""
         {frame("FIRST_RECORD LAST_RECORD SPAN LAST_INPUT")}
@@ -121,14 +130,16 @@ def inputs(start: str, convert: str, status: str, counts: bool) -> str:
         {start}
     span:
         ldr r3, [sp, #SPAN]; adds r3, r1; mov r12, r3
-    1:  {convert}
-        add r0, r8; cmp r1, r12; bne 1b
+    each:
+        {convert if counts else usual_float}
+    converted:
+        {store}; add r0, r8; cmp r1, r12; bne each
         ldr r4, [sp, #LAST_RECORD]; ldr r5, [sp, #LAST_INPUT]; cmp r1, r5; beq 8f
         mov r3, r8; subs r0, r3; cmp r0, r4; bne span
         ldr r0, [sp, #FIRST_RECORD]; b span
     8:  movs r0, r4; {status}
         ldr r1, [sp, #STATE]; str r3, [r1, #state.status]; {LEAVE}
-        {"" if counts else f"not_finite: ldr r1, [sp, #STATE]; {ANSWER_NOT_FINITE} {LEAVE}"}
+        {"" if counts else unusual}
     """
 
 
@@ -176,3 +187,19 @@ def clamp(start: str, floor: str, store_or_limit: str) -> str:
         mov r3, r9; cmp r3, #0; bne signed
         b rectified
     """
+
+
+def _function(text: str, results: str, arguments: str, others: str) -> InlineAssembly:
+    """Each is the numbers of registers. It may change those of its arguments."""
+    changed = [f"~{{r{number}}}" for number in (*arguments.split(), *others.split()) if number not in results.split()]
+    registers = [*(f"={{r{number}}}" for number in results.split()), *(f"{{r{n}}}" for n in arguments.split())]
+    return InlineAssembly(text, ",".join([*registers, *changed, "~{cc}", "~{memory}"]))
+
+
+def normalising(survey: str, add_squares: str, scale_codes: str) -> dict[str, InlineAssembly]:
+    """The functions of graph_stages.py. The codes are at r0, r1 is their count, r2 the origin, r3 up and r4 down."""
+    return {
+        "survey": _function(survey, "2 3 4", "0 1", "5 6 12"),
+        "add_squares": _function(add_squares, "6", "0 1 2 3 4 5", "8 12"),
+        "scale_codes": _function(scale_codes, "", "0 8 1 2 3 4 5 9", "6 10 11 12"),
+    }

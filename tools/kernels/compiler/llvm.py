@@ -123,7 +123,11 @@ class _Writer:
                 escaped = text.replace(";", "\n").replace("\n", r"\0A")
                 shape = "i32" if len(results) == 1 else "{" + ", ".join(["i32"] * len(results)) + "}"
                 given = ", ".join(f"i32 {self.expression(argument)}" for argument in arguments)
-                returned = self._value(f'call {shape} asm sideeffect "{escaped}", "{constraints}"({given})')
+                call = f'asm sideeffect "{escaped}", "{constraints}"({given})'
+                if not results:
+                    self.lines.append(f"call void {call}")
+                    return
+                returned = self._value(f"call {shape} {call}")
                 for index, result in enumerate(results):
                     part = returned if shape == "i32" else self._value(f"extractvalue {shape} {returned}, {index}")
                     self._store(result, part)
