@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+from qff import graph_work
 from qff.counted_cycles import COUNTED
 from uqff import layout
 from uqff.layout import Layout, Stage
+from uqff.native_graph import rooms
 
 _NET_OVERHEAD_BYTES = 1000
+_PARSED_STAGE_BYTES = 52
 KEPT_BY_UQFF_BYTES = 16 << 10
 COMPILING_UQFF_BYTES = 48 << 10  # What stays is scattered over these, so a model's file may fit only after them.
 
@@ -27,6 +30,7 @@ class Core(NamedTuple):
     item: int  # Of `x[i] = value` or `y[i]`, whichever is slower.
     columns_at_once: int  # A dense stage takes as long as if its columns were padded to a multiple of these.
     stages: dict[int, tuple[float, float, float]]  # For each op, its StageCycles.
+    graph_stages: dict[int, dict[str, float]]  # For each op of a graph, the cost of each kind of its work.
 
 
 CORES = tuple(Core(**core) for core in COUNTED)
@@ -44,10 +48,15 @@ def work(stage: Stage, columns_at_once: int) -> StageCycles:
 
 
 def kernel_cycles(file: Layout, core: Core) -> float:
+    if file.graph:
+        works = zip(file.stages, graph_work.work(file.graph), strict=True)
+        return sum(
+            times * core.graph_stages[stage.op].get(name, 0) for stage, each in works for name, times in each.items()
+        )
     return sum(
         times * cost
         for stage in stages_that_run(file)
-        for times, cost in zip(work(stage, core.columns_at_once), core.stages.get(stage.op, (0, 0, 0)), strict=True)
+        for times, cost in zip(work(stage, core.columns_at_once), core.stages[stage.op], strict=True)
     )
 
 
@@ -57,6 +66,7 @@ def cycles(file: Layout, core: Core) -> int:
 
 def working_bytes(file: Layout) -> int:
     """The heap that a loaded model takes besides its file."""
-    graph = file.graph
-    words = (graph.cells + graph.constants) // 2 + graph.window + graph.values if graph else sum(file.widths())
-    return 4 * (words + file.inputs + file.outputs) + _NET_OVERHEAD_BYTES
+    outside = 4 * (file.inputs + file.outputs) + _NET_OVERHEAD_BYTES
+    if file.graph:
+        return outside + sum(rooms(file.graph)) + _PARSED_STAGE_BYTES * len(file.stages)
+    return outside + 4 * sum(file.widths())

@@ -6,15 +6,19 @@ from qff import cost
 from qff.report.summary import summarize
 from qff.report.wording import size_note, speed_table
 from tests.device.conftest import FIRMWARE
+from tests.device.draws import QUANTIZED_GRAPHS
 from tools.board_figures import boot_with
 from tools.count_cycles import count
+from tools.graph_workloads import AWKWARD_GRAPHS, GRAPHS, quantized_graph
 from tools.kernels.targets import TARGETS
 from tools.rigs.emulated import EmulatedCore
 from tools.workloads import AWKWARD, STANDARD, quantized, random_network, typical_row
+from uqff.graph import END
 from uqff.layout import RULES, Layout
 
 BOARDS = {target.backend: target.board for target in TARGETS if target.board}
 SHAPES = {name: shape for name, shape in (STANDARD | AWKWARD).items() if name != "ad01"}
+SLOW_TO_QUANTIZE = ("kws", "long_kernel", "small_image")
 each_core = pytest.mark.parametrize("core", cost.CORES, ids=lambda core: core.board)
 
 
@@ -26,13 +30,14 @@ def models(bits, counts):
 def test_every_board_has_a_cost_for_every_op():
     assert {core.backend for core in cost.CORES} == set(BOARDS)
     assert all(list(core.stages) == list(range(len(RULES))) for core in cost.CORES)
+    assert all(list(core.graph_stages) == list(range(END + 1)) for core in cost.CORES)
 
 
 @each_core
 def test_the_counted_cycles_are_current(core):
     # Not to the digit, as the models that they are fitted to come from the quantizer.
     recounted = count(core.backend, BOARDS[core.backend], None)
-    assert recounted._replace(stages={}) == core._replace(stages={})
+    assert recounted._replace(stages={}) == core._replace(stages={}, graph_stages={})
     for model in (*models(8, False).values(), *models(16, True).values()):
         file = Layout(memoryview(model.data))
         expected = pytest.approx(cost.kernel_cycles(file, recounted), rel=0.02)
@@ -43,6 +48,15 @@ def test_the_counted_cycles_are_current(core):
 @pytest.mark.parametrize(("bits", "counts"), [(8, False), (16, True)])
 def test_estimates_of_the_kernel_are_within_a_tenth(bits, counts, core):
     for name, model in models(bits, counts).items():
+        counted = EmulatedCore(BOARDS[core.backend].core, core.backend).cycles_by_stage(model.data, typical_row(model))
+        assert cost.kernel_cycles(Layout(memoryview(model.data)), core) == pytest.approx(sum(counted), rel=0.1), name
+
+
+@each_core
+def test_estimates_for_graphs_are_within_a_tenth(core):
+    # The terms were fitted to the workloads, but not to the small graphs.
+    graphs = {name: quantized_graph(name) for name in GRAPHS | AWKWARD_GRAPHS if name not in SLOW_TO_QUANTIZE}
+    for name, model in (graphs | {name: make() for name, make in QUANTIZED_GRAPHS.items()}).items():
         counted = EmulatedCore(BOARDS[core.backend].core, core.backend).cycles_by_stage(model.data, typical_row(model))
         assert cost.kernel_cycles(Layout(memoryview(model.data)), core) == pytest.approx(sum(counted), rel=0.1), name
 

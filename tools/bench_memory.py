@@ -7,12 +7,14 @@ import click
 
 from qff.model import Model
 from tools.board_figures import backends_to_time, boot_with, firmware_options, require_firmware, show
+from tools.graph_workloads import quantized_graph
 from tools.kernels.targets import CORES
 from tools.rigs.board import Board, BoardError
 from tools.workloads import STANDARD, quantized, random_network
 
 _FROM_RAM = "file = open('model.qff', 'rb').read(); copied = uqff.load(file, backend)"
 _FREE_KILOBYTES = range(32, 256, 4)
+_FREE_KILOBYTES_FOR_GRAPHS = range(48, 512, 8)
 _COLUMNS = (
     "Core",
     "Back end",
@@ -31,10 +33,10 @@ def _step(board: Board, source: str) -> tuple[int, int]:
     return board.count_once(source), int(board.exec(used)) - before
 
 
-def _runs_in(board: Board, backend: str, kilobytes: int) -> bool:
+def _runs_in(board: Board, backend: str, modules: str, kilobytes: int) -> bool:
     board.exec(f"import gc; gc.collect(); taken = bytearray(gc.mem_free() - {kilobytes << 10})")
     try:
-        board.exec(f"import uqff, uqff.{backend}; backend = {backend!r}; {_FROM_RAM}; copied.run()")
+        board.exec(f"import {modules}; backend = {backend!r}; {_FROM_RAM}; copied.run()")
     except BoardError as error:
         if "MemoryError" not in str(error):
             raise
@@ -42,32 +44,35 @@ def _runs_in(board: Board, backend: str, kilobytes: int) -> bool:
     return True
 
 
-def _row(firmware: Path, core: str, backend: str, model: Model) -> Iterator[str]:
+def _row(firmware: Path, core: str, backend: str, model: Model, graph: bool) -> Iterator[str]:
+    modules = f"uqff, uqff.graph, uqff.{backend}_graph" if graph else f"uqff, uqff.{backend}"
     board = boot_with(firmware, core, model)
     board.exec(f"import gc; backend = {backend!r}; second = None")
-    import_cycles, import_bytes = _step(board, f"import uqff, uqff.{backend}")
+    import_cycles, import_bytes = _step(board, f"import {modules}")
     board.exec(_FROM_RAM)
     load_cycles, load_bytes = _step(board, "second = uqff.load(file, backend)")
-    least = next(free for free in _FREE_KILOBYTES if _runs_in(boot_with(firmware, core, model), backend, free))
+    tried = _FREE_KILOBYTES_FOR_GRAPHS if graph else _FREE_KILOBYTES
+    least = next(free for free in tried if _runs_in(boot_with(firmware, core, model), backend, modules, free))
     yield from (CORES[core].title, f"`{backend}`", f"{import_cycles / 1e6:.1f}", f"{load_cycles / 1e6:.1f}")
     yield from (f"{import_bytes:,}", f"{load_bytes:,}", str(least))
 
 
 @click.command()
+@click.option("--graph", is_flag=True, help="For the imu_cnn shape instead.")
 @firmware_options
-def main(write: bool, **firmware: Path | None) -> None:
+def main(graph: bool, write: bool, **firmware: Path | None) -> None:
     """For the seed shape, from .py sources, on each back end of each core whose firmware is given."""
     if write or not any(firmware.values()):
         require_firmware(firmware)
-    model = quantized(random_network(*STANDARD["seed"]))
+    model = quantized_graph("imu_cnn") if graph else quantized(random_network(*STANDARD["seed"]))
     images = {core: firmware[core] for core in CORES if firmware.get(core)}
     rows = (
-        _row(image, core, backend, model)
+        _row(image, core, backend, model, graph)
         for core, image in images.items()
         if image
         for backend in backends_to_time(core)
     )
-    show("Memory and start-up", _COLUMNS, rows, write)
+    show("Memory and start-up of a graph" if graph else "Memory and start-up", _COLUMNS, rows, write)
 
 
 if __name__ == "__main__":

@@ -9,18 +9,23 @@ import click
 import numpy as np
 from scipy.optimize import nnls
 
-from qff import cost, counted_cycles
+from qff import cost, counted_cycles, graph_work
+from qff.format.writer import encode
 from qff.model import Model
 from tools.board_figures import boot_with, firmware_options, show
+from tools.graph_workloads import AWKWARD_GRAPHS, GRAPHS, quantized_graph
 from tools.kernels.modules import op_name
 from tools.kernels.targets import TARGETS, Board
+from tools.random_graphs import random_graph
 from tools.rigs.emulated import EmulatedCore
 from tools.workloads import quantized, random_network, typical_row
-from uqff.layout import Layout, Stage
+from uqff.layout import CLAMP, Layout, Stage
 
 _WIDTHS = ([2, 4, 2], [9, 22, 7], [38, 60, 30])
 _ACTIVATIONS = (("relu", "linear"), ("tanh", "softmax"), ("elu", "tanh"))
 _COLUMNS_AT_ONCE = (2, 4, 8)
+_RANDOM_GRAPHS = 80
+_WEIGHT_OF_RANDOM_GRAPHS = 0.15  # They reach every kind of work, but clip far more than a trained network does.
 
 Timings = dict[int, list[tuple[Stage, int]]]
 
@@ -42,8 +47,30 @@ def _fit(timings: Timings, columns_at_once: int) -> tuple[float, dict[int, tuple
     return misfit, costs
 
 
+def _count_graphs(backend: str, board: Board) -> dict[int, dict[str, float]]:
+    names = [name for name in GRAPHS | AWKWARD_GRAPHS if name != "kws"]  # That one is left to test the fit.
+    models = [(quantized_graph(name), 1.0) for name in names]
+    models += [(quantized_graph(name, 16, counts=True), 1.0) for name in ("tcn", "ds_cnn", "lstm_step", "odd_channels")]
+    drawn = (Model(encode(random_graph(np.random.default_rng(seed)))) for seed in range(_RANDOM_GRAPHS))
+    shares = defaultdict(list)
+    for model, weight in [*models, *((model, _WEIGHT_OF_RANDOM_GRAPHS) for model in drawn)]:
+        file = Layout(memoryview(model.data))
+        assert file.graph
+        cycles = EmulatedCore(board.core, backend).cycles_by_stage(model.data, typical_row(model))
+        for stage, work, taken in zip(file.stages, graph_work.work(file.graph), cycles, strict=True):
+            if taken and (weight == 1 or stage.op != CLAMP):
+                shares[stage.op].append((work, taken, weight))
+    costs = {}
+    for op, timed in sorted(shares.items()):
+        kinds = sorted({kind for work, _, _ in timed for kind in work})
+        rows = [[weight * work[kind] / taken for kind in kinds] for work, taken, weight in timed]
+        fitted, _ = nnls(np.array(rows), np.array([weight for _, _, weight in timed]))
+        costs[op] = {kind: float(f"{each:.3g}") for kind, each in zip(kinds, fitted, strict=True) if each}
+    return costs
+
+
 def count(backend: str, board: Board, firmware: Path | None) -> cost.Core:
-    """Without firmware, the cycles of the interpreter stay as they were last counted."""
+    """For chains. Without firmware, the cycles of the interpreter stay as they were last counted."""
     timings: Timings = defaultdict(list)
     models, kernel_cycles = _models(), []
     for model in models:
@@ -63,7 +90,7 @@ def count(backend: str, board: Board, firmware: Path | None) -> cost.Core:
     else:
         raise click.UsageError(f"a new board needs --{board.core}, to count the call")
     return cost.Core(
-        board.name, backend, board.megahertz, call, item, columns_at_once, _fit(timings, columns_at_once)[1]
+        board.name, backend, board.megahertz, call, item, columns_at_once, _fit(timings, columns_at_once)[1], {}
     )
 
 
@@ -74,10 +101,14 @@ def _module(cores: list[cost.Core]) -> str:
         facts = (
             f'        "{name}": {value!r},'.replace("'", '"')
             for name, value in core._asdict().items()
-            if name != "stages"
+            if not name.endswith("stages")
         )
         stages = (f"            {op}: {costs},  # {op_name(op)}" for op, costs in core.stages.items())
-        lines += ["    {", *facts, '        "stages": {', *stages, "        },", "    },"]
+        lines += ["    {", *facts, '        "stages": {', *stages, "        },", '        "graph_stages": {']
+        for op, costs in core.graph_stages.items():
+            terms = (f'                "{kind}": {each},' for kind, each in costs.items())
+            lines += [f"            {op}: {{  # {op_name(op)}", *terms, "            },"]
+        lines += ["        },", "    },"]
     return "\n".join([*lines, "]", ""])
 
 
@@ -95,7 +126,10 @@ def main(write: bool, **firmware: Path | None) -> None:
     boards = sorted(
         ((target.board, target.backend) for target in TARGETS if target.board), key=lambda pair: pair[0].megahertz
     )
-    cores = [count(backend, board, firmware[board.core]) for board, backend in boards]
+    cores = [
+        count(backend, board, firmware[board.core])._replace(graph_stages=_count_graphs(backend, board))
+        for board, backend in boards
+    ]
     Path(counted_cycles.__file__).write_text(_module(cores))
     show("Terms of the estimate", ["Cycles", *(f"`{core.backend}`" for core in cores)], _rows(cores), write)
 

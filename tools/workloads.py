@@ -63,4 +63,4 @@ def quantized(
 
 def typical_row(model: Model) -> NDArray[Any]:
     """Inside the ranges, as the board takes it."""
-    return probing_rows(model, inside=1)[0]
+    return probing_rows(model, inside=1).reshape(-1, len(model.input_names))[0]

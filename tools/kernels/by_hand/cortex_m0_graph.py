@@ -24,7 +24,8 @@ _TOTALS = ("r8", "r9", "r10", "r11")
 
 
 _USUAL_FLOAT = """
-    ldr r3, [r1]; ldm r0!, {r4, r5, r7}; asrs r6, r3, #31; lsrs r6, #1; eors r6, r3; subs r4, r6, r4; cmp r4, r5; bhi unusual
+    ldr r3, [r1]; ldm r0!, {r4, r5, r7}; asrs r6, r3, #31; lsrs r6, #1; eors r6, r3
+    subs r4, r6, r4; cmp r4, r5; bhi unusual
     lsls r4, r3, #1; lsrs r4, #24; ldrb r5, [r0]; subs r4, r5, r4; asrs r6, r3, #31
     lsls r3, #9; adds r3, #1; movs r5, #4; rors r3, r5  @ 29 bits of mantissa
     lsrs r3, r4; adcs r3, r6; eors r3, r6; subs r3, r7; ldrb r7, [r0, #1]; lsls r3, r7
