@@ -192,6 +192,8 @@ _NOTE_ALIGNMENT = """
     orrs r7, r6; orrs r7, r5; movs r2, #2; ands r7, r2
     ldr r3, [sp, #KIND]; bics r3, r2; orrs r3, r7; str r3, [sp, #KIND]
 """
+_COPY_RUN = "adds r3, r4; adds r2, r4; negs r4, r4; 2: ldrh r0, [r3, r4]; strh r0, [r2, r4]; adds r4, #2; bne 2b"
+_NEXT_LANES = "str r1, [sp, #OUT]; movs r2, #8; add lr, r2; ldr r2, [sp, #END]; cmp r1, r2"
 _TAPS = f"""
     {frame(_OUTPUT_SLOTS + "LIST_END KIND END LANE STEP LEFT_END")}
     {BEGIN_LAYER}
@@ -203,7 +205,7 @@ _TAPS = f"""
     {_CHOOSE_OUTPUT}
     ldrh r7, [r0, #header.centre]; ldrb r6, [r0, #header.shift]; lsls r7, #2; adds r7, r6; str r7, [sp, #KIND]
     ldrh r6, [r0, #header.size]; lsls r6, #2; adds r6, r2; str r6, [sp, #LIST_END]
-    {thumb_graph.over_taps(_FINISH, "uxtb r1, r3; orrs r7, r1", _NOTE_ALIGNMENT)}
+    {thumb_graph.over_taps(_FINISH, _COPY_RUN, "uxtb r1, r3; orrs r7, r1", _NOTE_ALIGNMENT)}
     {_FIND_END}
     ldr r2, [sp, #LIST_END]; mov r12, r2; ldr r7, [sp, #LANE]
     ldrb r2, [r0, #header.op]; adds r0, #PAYLOAD; cmp r2, #MAXIMUM; bne weigh
@@ -219,8 +221,7 @@ weigh:
     {_OVER_THE_TOP}
 fused:
     {_store_codes(_FOUR_TOTALS)}
-stored:
-    str r1, [sp, #OUT]; movs r2, #8; add lr, r2; ldr r2, [sp, #END]; cmp r1, r2; beq all_weighed
+    {_NEXT_LANES}; beq all_weighed
 group:
     movs r2, #0; mov r8, r2; mov r9, r2; mov r10, r2; mov r11, r2
     ldr r1, [sp, #LIST]; ldr r2, [sp, #KIND]; cmp r2, #0; bne unusual
@@ -230,8 +231,9 @@ group:
     cmp r1, r12; bne 1b
 rescale:
     ldr r1, [sp, #OUT]; ldr r3, [sp, #CURVE]; cmp r3, #0; bne fused
+values:
     {_store_values(_FOUR_TOTALS)}
-    b stored
+    {_NEXT_LANES}; bne group
 all_weighed:
     b computed
 unusual:
@@ -251,7 +253,7 @@ products:
     {"".join(map(_product, range(4)))}
     adds r0, #PRODUCT_BYTES; ldr r2, [sp, #LEFT_END]; cmp r1, r2; beq 2f; b 1b
 2:  ldr r2, [sp, #LIST]; subs r2, r1, r2; adds r1, r2; mov r7, lr; cmp r1, r12; beq 3f; b addends
-3:  b rescale
+3:  ldr r1, [sp, #OUT]; b values
 """
 
 _VALUES = ("r3", "r4", "r5", "r6")

@@ -79,20 +79,14 @@ def _limit(name: str, values: Sequence[str]) -> str:
     """
 
 
-def _store_four(name: str, again: str) -> str:
-    """Rescales r8-r11 and stores them at r12. Goes to ``again`` unless that was the position's last group."""
-    return f"""
-        {rescale_two("r8", "r9")}
-        {rescale_two("r10", "r11")}
-        ldr r1, [sp, #MODE]; ldr r2, [sp, #END]; ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]; cmp r1, #0; beq 1f
-        {_rectified(name, _TOTALS)}
-        stm r12!, {{r8, r10}}; cmp r12, r2; bne {again}
-        b {name}_stored
-        {_limit(name, _TOTALS)}
-    1:  stm r12!, {{r8-r11}}; cmp r12, r2; bne {again}
-    {name}_stored:
-        str r12, [sp, #OUT]
-    """
+_RESCALE_FOUR = rescale_two("r8", "r9") + rescale_two("r10", "r11")
+# Each stores r8-r11 at r12, and compares that with the end of the position.
+_STORE_VALUES = f"{_RESCALE_FOUR} ldr r2, [sp, #END]; stm r12!, {{r8-r11}}; cmp r12, r2"
+_STORE_RECTIFIED = f"""
+    {_RESCALE_FOUR}
+    ldr r2, [sp, #END]; ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]; {_rectified("four", _TOTALS)}
+    stm r12!, {{r8, r10}}; cmp r12, r2
+"""
 
 
 def _take_positions(count: int) -> str:
@@ -222,6 +216,7 @@ pair_done:
     ldr r2, [sp, #STRIDE]; add r12, r1, r2; str r12, [sp, #OUT]
 """
 
+_NEXT_GROUP = "ldr r1, [sp, #FROM]; mov r8, r6; mov r10, r6; mov r9, #0; mov r11, r9; subs r0, r7; bx lr"
 # An odd number of tiles starts one early, on the 0 before the codes.
 _ONE = f"""
     {_take_positions(1)}
@@ -236,15 +231,21 @@ tiles:
     {"; ".join(two_tiles(first) for first in range(0, _UNROLLED_TILES, 2))}
     add r0, r0, #{8 * _UNROLLED_TILES}; adds r1, #{4 * _UNROLLED_TILES}
     ldr r2, [sp, #TO]; ldr r3, [sp, #MODE]; ldr r6, [sp, #EXCESS]; ldr r7, [sp, #REWIND]; cmp r1, r2; bne tiles
-    sub r8, r8, r9, lsl #8; sub r10, r10, r11, lsl #8; cmp r3, #WIDE; beq wide
-    {_store_four("one", "group")}
-    b computed
+    sub r8, r8, r9, lsl #8; sub r10, r10, r11, lsl #8; cmp r3, #WIDE; bhs fused_or_wide
+    {_STORE_VALUES}; beq one_done
+    {_NEXT_GROUP}
+fused_or_wide:
+    beq wide
+    {_STORE_RECTIFIED}; beq one_done
+    {_NEXT_GROUP}
+    {_limit("four", _TOTALS)}
 wide:
     add r8, r9, r8, asr #8; add r10, r11, r10, asr #8
     {rescale_two("r8", "r10")}
-    stm r12!, {{r8, r10}}; ldr r2, [sp, #END]; cmp r12, r2; beq one_stored
-group:
-    ldr r1, [sp, #FROM]; mov r8, r6; mov r10, r6; mov r9, #0; mov r11, r9; subs r0, r7; bx lr
+    stm r12!, {{r8, r10}}; ldr r2, [sp, #END]; cmp r12, r2; beq one_done
+    {_NEXT_GROUP}
+one_done:
+    str r12, [sp, #OUT]; b computed
 first_group:
     mla lr, r2, r3, lr  @ where each group enters the tiles
     mov r10, r8; mov r9, #0; mov r11, r9; subs r0, r4; bx lr
@@ -285,6 +286,17 @@ def _shift_factors(*words: str) -> str:
     return "; ".join(f"sxth r7, {w}; asrs r7, r6; asrs {w}, r6; pkhbt {w}, r7, {w}" for w in words)
 
 
+_TO_ADDENDS = "ldr r6, [r6]; subs r0, r4; bx r5"
+_BEGIN_GROUP = f"""
+    ldr r6, [sp, #LIST]; ldr r2, [sp, #KIND]; ldr r1, [sp, #FROM]; ldr r4, [sp, #REWIND]; ldr r5, [sp, #ENTRY]
+    mov r8, #0; mov r9, r8; mov r10, r8; mov r11, r8; cmp r2, #0; bne unusual; {_TO_ADDENDS}
+"""
+# It may read and write three codes too many, which there is room for.
+_COPY_RUN = """
+    add r4, r2
+2:  ldr r0, [r3]; ldr r1, [r3, #4]; str r0, [r2]; str r1, [r2, #4]; adds r3, #8; adds r2, #8; cmp r2, r4; blo 2b
+    mov r2, r4
+"""
 # KIND is 4 for each product, or 1 if the weights are stored once.
 _TAPS = f"""
     {frame(_OUTPUT_SLOTS + "LIST LIST_END KIND END LANE STEP FROM REWIND ENTRY LEFT_END")}
@@ -303,22 +315,25 @@ _TAPS = f"""
     movs r2, #{_TAP_BYTES}; bl find_entry
 taps:
     {"; ".join(map(_tap, range(_UNROLLED_TAPS)))}
-    adds r0, #{8 * _UNROLLED_TAPS}; adds r1, #{4 * _UNROLLED_TAPS}; ldr r2, [sp, #LIST_END]; cmp r1, r2; bne taps
-rescale:
-    adds r7, #8; add lr, #8
-    {_store_four("taps", "group")}
-    b computed
+    adds r0, #{8 * _UNROLLED_TAPS}; adds r1, #{4 * _UNROLLED_TAPS}
+    ldr r2, [sp, #LIST_END]; ldr r3, [sp, #MODE]; cmp r1, r2; bne taps
+rescale:  @ with the mode in r3
+    adds r7, #8; add lr, #8; cmp r3, #0; beq values
+    {_STORE_RECTIFIED}; beq all_weighed
+    {_BEGIN_GROUP}
+    {_limit("four", _TOTALS)}
+values:
+    {_STORE_VALUES}; beq all_weighed
+group:
+    {_BEGIN_GROUP}
+all_weighed:
+    str r12, [sp, #OUT]; b computed
 find_entry:
     mla r5, r2, r5, lr; str r5, [sp, #ENTRY]
-    {thumb_graph.over_taps(_FINISH)}
+    {thumb_graph.over_taps(_FINISH, _COPY_RUN)}
     ldr r12, [sp, #OUT]; ldr r2, [sp, #STRIDE]; ldr r7, [sp, #LANE]; ldrb r3, [r0, #header.op]
     add r2, r12; add lr, r7, #4; adds r0, #PAYLOAD; cmp r3, #MAXIMUM; beq maximum
-    str r2, [sp, #END]
-group:
-    ldr r6, [sp, #LIST]; ldr r2, [sp, #KIND]; ldr r1, [sp, #FROM]; ldr r4, [sp, #REWIND]; ldr r5, [sp, #ENTRY]
-    mov r8, #0; mov r9, r8; mov r10, r8; mov r11, r8; cbnz r2, unusual
-addends:
-    ldr r6, [r6]; subs r0, r4; bx r5
+    str r2, [sp, #END]; b group
 unusual:
     mov r1, r6; cmp r2, #1; bne products
     ldr r4, [sp, #LIST_END]; ldr r6, [r1], #4
@@ -326,7 +341,7 @@ unusual:
     sxtah r8, r8, r2; add r9, r9, r2, asr #16; sxtah r10, r10, r3; add r11, r11, r3, asr #16; bne 1b
     {"; ".join(f"ldrsh r{2 + lane}, [r0, #{2 * lane}]" for lane in range(4))}
     {"; ".join(f"mul {total}, {total}, r{2 + lane}" for lane, total in enumerate(_TOTALS))}
-    adds r0, #8; b rescale
+    adds r0, #8; ldr r3, [sp, #MODE]; b rescale
 products:
     add r3, r1, r2; str r3, [sp, #LEFT_END]
 1:  ldr r4, [r1, r2]; ldr r2, [r1], #4; ldrb r6, [r0]
@@ -339,8 +354,8 @@ products:
     smlawb r8, r6, r4, r8; smlawt r9, r2, r4, r9; smlawb r10, r7, r5, r10; smlawt r11, r3, r5, r11
     ldr r3, [sp, #LEFT_END]; ldr r2, [sp, #KIND]; ldr r4, [sp, #LIST_END]
     sub r7, lr, #4; adds r0, #PRODUCT_BYTES; cmp r1, r3; bne 1b
-    adds r6, r1, r2; cmp r6, r4; beq rescale
-    ldr r1, [sp, #FROM]; ldr r4, [sp, #REWIND]; ldr r5, [sp, #ENTRY]; b addends
+    movs r3, #0; adds r6, r1, r2; cmp r6, r4; beq rescale
+    ldr r1, [sp, #FROM]; ldr r4, [sp, #REWIND]; ldr r5, [sp, #ENTRY]; {_TO_ADDENDS}
 4:  {_shift_factors("r4", "r5")}; b 3b
 maximum:
     mov r8, r2; ldr r9, [sp, #LIST]; ldr r10, [sp, #LIST_END]; ldr r11, [r9], #4

@@ -64,19 +64,19 @@ def next_position(new_segment: str = "") -> str:
     """
 
 
-def over_taps(finish: str, each_run: str = "", listed: str = "") -> str:
+def over_taps(finish: str, copy_run: str, each_run: str = "", listed: str = "") -> str:
     """Lists each window's taps from LIST to LIST_END, and goes on to ``compute``, which comes back to ``computed``.
 
     A tap's codes lie at LANE plus its entry. Where all runs advance alike, the next position only adds STEP to LANE;
     an odd STEP says that they do not. ``each_run`` may set the low half of r7, which ``listed`` finds there.
+    ``copy_run`` copies r4 bytes from r3 to r2, and moves r2 past them.
     """
     return f"""
         b list
     gather:  @ a window whose taps are not in one piece each, after its list
         ldrh r7, [r0, #header.size]; muls r7, r6, r7; mov r4, r12; adds r7, r4; mov r11, r2; mov r2, r12
     1:  {NEXT_RUN}
-        ldr r0, [sp, #LANE]; adds r3, r0; uxth r4, r4; lsls r4, #1; adds r3, r4; adds r2, r4; negs r4, r4
-    2:  ldrh r0, [r3, r4]; strh r0, [r2, r4]; adds r4, #2; bne 2b
+        ldr r0, [sp, #LANE]; adds r3, r0; uxth r4, r4; lsls r4, #1; {copy_run}
         cmp r2, r7; bne 1b
         ldr r0, [sp, #LANE]; mov r3, r12; subs r3, r0; mov r2, r11
     3:  stm r2!, {{r3}}; adds r3, r6; cmp r2, r12; bne 3b
