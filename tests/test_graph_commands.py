@@ -106,6 +106,8 @@ def test_a_report_and_a_drift_check_notice_a_retrained_model(folder, tmp_path):
     options = (folder / "policy.qff", *STATE, "--rows", folder / "runs.npy", "-o", tmp_path / "report.html")
     succeeds("report", *options, "--against", folder / "policy.onnx")
     assert "on 240 rows" in (tmp_path / "report.html").read_text()
+    forgotten = [option for option in options if option not in STATE]
+    assert "pair the two with --state" in fails("report", *forgotten, "--against", folder / "policy.onnx")
     assert "is off by" in fails("report", *options, "--against", tmp_path / "retrained.onnx")
     for rows in (None, RUNS):
         assert_drift(folder / "policy.onnx", folder / "policy.qff", rows=rows, state={"h_in": "h_out"})

@@ -116,7 +116,12 @@ def report(
     options.keep_sources(target, model, against, rows)
     quantized = load(model)
     read = quantized.read_rows(rows, columns, sequence_column)
-    network = load_network(against, ImportOptions(**settings), lambda *_: read.values)
+    # An output that takes other inputs than the file does is listed without its range.
+    network = load_network(
+        against,
+        ImportOptions(**settings),
+        lambda _, width: read.values if width == read.values.shape[1] else read.values[:0],
+    )
     drift = measure_drift(quantized, network, read)
     page = render(quantized, drift, model.name, against.name)
     with replacing(target) as file:

@@ -188,6 +188,12 @@ def test_other_operators_are_refused_by_name(tmp_path, kind, words):
     assert words in refusal(b.save(b.run(kind, [b.dense(b.x)]), tmp_path))
 
 
+def test_state_in_a_resource_variable_is_refused_by_name(tmp_path):
+    b = Builder()
+    state = b.run("READ_VARIABLE", [b.run("VAR_HANDLE", [])])
+    assert "stateful=True" in refusal(b.save(b.run("ADD", [b.dense(b.x), state]), tmp_path))
+
+
 def test_quantized_weights_are_refused(tmp_path):
     b = Builder()
     weights = b.constant(np.ones((4, 4)), "int8")

@@ -223,6 +223,8 @@ def _operator(graph: _Subgraph, operator: Any) -> Operator:
         if table := operator.BuiltinOptions():
             settings = getattr(tflite, _OPTIONS[operator.BuiltinOptionsType()])()
             settings.Init(table.Bytes, table.Pos)
+        if not values:
+            raise unsupported(kind)
         if kind == "WHILE":
             return graph.loop(settings, list(values))
         if kind == _LSTM:  # Its fused activation is its cell's.
