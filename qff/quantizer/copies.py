@@ -92,20 +92,21 @@ def _with_copies_in_loop(network: Network, number: int, maxima: bool) -> Network
         cells = _unfit(network, layer)
         if isinstance(layer.operation, Maximum) == maxima and np.isin(layer.view.source[cells], loop).any():
             columns = View(layer.view.source[:, cells[0]][:, None], layer.view.element[:, cells[0]][:, None])
-            network = _inserted(*_merger(network, loop, columns), columns, number, index)
+            network = _inserted(*_merger(network, loop, columns, not maxima), columns, number, index)
             index += 1
         index += 1
     return network
 
 
-def _merger(network: Network, loop: range, columns: View) -> tuple[Network, Layer]:
+def _merger(network: Network, loop: range, columns: View, owners_are_final: bool) -> tuple[Network, Layer]:
     """A copy as a sum of what the loop gives, what other layers give, and constants, each in a scale of its own."""
     inside, constant = np.isin(columns.source, loop), columns.source == CONSTANTS
     values = np.zeros(columns.shape)
     values[constant] = network.constants[columns.element[constant]]
     owner = np.where(inside[-1], owners(network, columns).source[-1], INPUTS).ravel()
     padding = values[0, 0].copy()
-    for column in np.flatnonzero(~_can_hold(network, np.maximum(owner, INPUTS), padding)):
+    # A board carries one first value for all of a layer's readers, so they must all choose the same padding.
+    for column in np.flatnonzero(~_can_hold(network, np.maximum(owner, INPUTS), padding) & owners_are_final):
         padding[column] = network.layers[owner[column]].activation(np.zeros(1))[0]
     fills = np.hstack([padding + 0 * values, 0 * values, np.where(inside, 0.0, values - padding)])
     reads = np.hstack([inside, ~inside & ~constant, np.zeros_like(inside)])

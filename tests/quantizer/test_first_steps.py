@@ -35,6 +35,13 @@ def decoded(kind):
     return Wired(lambda x, encode, decode: decode(x[:, 3:], encode(x[:, :3])[1])[0], *parts)
 
 
+def highest_so_far(x, first, step, last):
+    state = first(x[:, -1]).sigmoid()
+    for frame in x[:, :5].unbind(1):
+        state = torch.maximum(state, step(frame + state).tanh())
+    return last(state)
+
+
 MODELS = {
     "stacked RNN": lambda: Wired(lambda x, f: f(x)[0][:, -1], nn.RNN(3, 3, 2, batch_first=True)),
     "GRU cell": lambda: cell_loop(nn.GRUCell),
@@ -49,6 +56,7 @@ MODELS = {
     "running maximum": lambda: stepped(
         lambda f, x, h: torch.maximum(h, f(x + h).tanh()), lambda x: 0 * x[:, 0], nn.Linear(3, 3)
     ),
+    "maximum from a sigmoid": lambda: Wired(highest_so_far, *(nn.Linear(3, 3) for _ in range(3))),
     "maximum": lambda: stepped(lambda f, x, h: torch.maximum(f(h), x), lambda x: x[:, -1], nn.Linear(3, 3)),
 }
 
