@@ -14,7 +14,7 @@ from tools.workloads import STANDARD, quantized, random_network
 
 _FROM_RAM = "file = open('model.qff', 'rb').read(); copied = uqff.load(file, backend)"
 _FREE_KILOBYTES = range(32, 256, 4)
-_FREE_KILOBYTES_FOR_GRAPHS = range(48, 512, 8)
+_FREE_KILOBYTES_FOR_GRAPHS = range(56, 512, 8)
 _COLUMNS = (
     "Core",
     "Back end",
@@ -58,7 +58,7 @@ def _row(firmware: Path, core: str, backend: str, model: Model, graph: bool) -> 
 
 
 @click.command()
-@click.option("--graph", is_flag=True, help="For the imu_cnn shape instead.")
+@click.option("--graph", is_flag=True, help="For the imu_cnn shape instead, on the compiled back ends.")
 @firmware_options
 def main(graph: bool, write: bool, **firmware: Path | None) -> None:
     """For the seed shape, from .py sources, on each back end of each core whose firmware is given."""
@@ -71,6 +71,7 @@ def main(graph: bool, write: bool, **firmware: Path | None) -> None:
         for core, image in images.items()
         if image
         for backend in backends_to_time(core)
+        if not (graph and backend == "python")
     )
     show("Memory and start-up of a graph" if graph else "Memory and start-up", _COLUMNS, rows, write)
 

@@ -1,6 +1,6 @@
 """The graph stages for ARMv6-M. thumb_graph.py has what they share with ARMv7E-M."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from tools.kernels.by_hand import cortex_m0, thumb_graph
 from tools.kernels.by_hand.cortex_m0 import TILE_BYTES, interpolate, tile
@@ -59,18 +59,24 @@ chosen:
     ldr r2, [r1, #state.codes]; push {lr}; sub sp, #FRAME - CURVE - 4; push {r0, r2-r6}
 """
 _FINISH = f"{COUNT_VALUES} ldr r2, [sp, #CURVE]; cmp r2, #WIDE; bls 1f; adds r0, #STAGE_SIZE; 1: {LEAVE}"
-_RESCALE = "ldm r0!, {r5, r6}; asrs r4, r5; asrs r7, r5, #16; muls r4, r7, r4; adds r4, r6; lsrs r5, #8; asrs r4, r5"
 
 
-def _store_values(totals: Sequence[str]) -> str:
-    """At r1. Each of ``totals`` brings one into r4."""
-    return "".join(f"{total}; {_RESCALE}; stm r1!, {{r4}}\n" for total in totals)
+def _rescale(total: str) -> str:
+    return f"""
+        ldm r0!, {{r5, r6}}; asrs {total}, r5; asrs r7, r5, #16; muls {total}, r7, {total}; adds {total}, r6
+        lsrs r5, #8; asrs {total}, r5
+    """
 
 
-def _store_codes(totals: Sequence[str]) -> str:
-    """Likewise, through the ReLU whose header is at r3."""
+def _store_values(pairs: Iterable[str]) -> str:
+    """At r1. Each of ``pairs`` brings two totals into r2 and r3."""
+    return "".join(f"{pair}; {_rescale('r2')} {_rescale('r3')} stm r1!, {{r2, r3}}\n" for pair in pairs)
+
+
+def _store_codes(totals: Iterable[str]) -> str:
+    """At r1, through the ReLU whose header is at r3. Each of ``totals`` brings one into r4."""
     codes = (
-        f"{total}; {_RESCALE}; asrs r5, r4, #31; bics r4, r5; cmp r4, r2; bhi over{i}\n"
+        f"{total}; {_rescale('r4')} asrs r5, r4, #31; bics r4, r5; cmp r4, r2; bhi over{i}\n"
         f"limited{i}: subs r4, r3; strh r4, [r1, #{2 * i}]\n"
         for i, total in enumerate(totals)
     )
@@ -88,13 +94,19 @@ _OVER_THE_TOP = "".join(
 _FIND_END = "ldr r2, [sp, #OUT]; ldr r3, [sp, #STRIDE]; adds r2, r3; str r2, [sp, #END]"
 
 _ONE_CODE = "ldrh r0, [r3]; sxth r0, r0; adds r3, #2; add r11, r0; stm r2!, {r0}; subs r4, #1"
-_EVEN_ROW = "lsls r5, #8; mov r4, {}; subs r4, r5"
-_ROWS = [
-    row
-    for even, odd in (_TOTALS[:2], _TOTALS[2:])
-    for row in (f"mov r5, {odd}; {_EVEN_ROW.format(even)}", f"mov r4, {odd}")
-]
-_WIDE_ROWS = [f"{low}; asrs r4, #8; add r4, {high}" for low, high in zip(_ROWS[::2], _TOTALS[1::2], strict=True)]
+_PAIRS = (_TOTALS[:2], _TOTALS[2:])
+
+
+def _even_row(into: str, halfwords: str, odd: str, odd_into: str) -> str:
+    return f"mov {odd_into}, {odd}; lsls r5, {odd_into}, #8; mov {into}, {halfwords}; subs {into}, r5"
+
+
+_ROWS = [row for even, odd in _PAIRS for row in (_even_row("r4", even, odd, "r5"), f"mov r4, {odd}")]
+_TWO_ROWS = [_even_row("r2", even, odd, "r3") for even, odd in _PAIRS]
+_WIDE_NEURONS = "".join(
+    f"{_even_row(into, low, high, 'r4')}; asrs {into}, #8; adds {into}, r4\n"
+    for into, (low, high) in zip(("r2", "r3"), _PAIRS, strict=True)
+)
 _NEXT_GROUP = """
     str r1, [sp, #OUT]; ldr r2, [sp, #END]; cmp r1, r2; beq computed
     ldr r6, [sp, #EXCESS]; mov r8, r6; mov r10, r6; movs r1, #0; mov r9, r1; mov r11, r1; ldr r1, [sp, #CODES]; bx lr
@@ -136,10 +148,10 @@ tiles:
     {tile() * _UNROLLED_TILES}
     cmp r1, r12; bne more_tiles
     ldr r1, [sp, #OUT]; ldr r3, [sp, #CURVE]; cmp r3, #WIDE; bhi fused; beq wide
-    {_store_values(_ROWS)}
+    {_store_values(_TWO_ROWS)}
     {_NEXT_GROUP}
 wide:
-    {_store_values(_WIDE_ROWS)}
+    {_store_values([_WIDE_NEURONS])}
     {_NEXT_GROUP}
 computed:
     b all_fused
@@ -171,17 +183,18 @@ def _two_terms(codes: str, weights: str, first: str, second: str) -> str:
 
 
 def _product(lane: int) -> str:
-    """Of the codes at r2 and r3. The multiplier takes the product's halves in turn, as there is no long multiply."""
+    """Of the codes at r2 and r3, with their shifts in r1. The multiplier takes the product's halves in turn."""
     return f"""
         movs r7, #{2 * lane}; ldrsh r4, [r2, r7]; ldrsh r5, [r3, r7]
-        ldrb r6, [r0]; asrs r4, r6; ldrh r6, [r0, #{4 + 2 * lane}]; adds r4, r6; sxth r4, r4
-        ldrb r6, [r0, #1]; asrs r5, r6; ldrh r6, [r0, #{12 + 2 * lane}]; adds r5, r6; sxth r5, r5
+        asrs r4, r1; ldrh r6, [r0, #{4 + 2 * lane}]; adds r4, r6; sxth r4, r4
+        lsrs r6, r1, #8; asrs r5, r6; ldrh r6, [r0, #{12 + 2 * lane}]; adds r5, r6; sxth r5, r5
         muls r4, r5, r4; adds r7, #20; ldrsh r6, [r0, r7]; uxth r5, r4; asrs r4, #16
         muls r4, r6, r4; muls r5, r6, r5; asrs r5, #16; add {_TOTALS[lane]}, r4; add {_TOTALS[lane]}, r5
     """
 
 
 _FOUR_TOTALS = [f"mov r4, {total}" for total in _TOTALS]
+_TWO_TOTALS = [f"mov r2, {first}; mov r3, {second}" for first, second in _PAIRS]
 _WEIGHT = "ldrh r4, [r0, #{index}]; sxth r4, r4; muls r3, r4, r3"
 _WEIGH_TOTALS = "".join(
     f"mov r3, {total}; {_WEIGHT.format(index=2 * lane)}; mov {total}, r3;" for lane, total in enumerate(_TOTALS)
@@ -192,7 +205,14 @@ _NOTE_ALIGNMENT = """
     orrs r7, r6; orrs r7, r5; movs r2, #2; ands r7, r2
     ldr r3, [sp, #KIND]; bics r3, r2; orrs r3, r7; str r3, [sp, #KIND]
 """
-_COPY_RUN = "adds r3, r4; adds r2, r4; negs r4, r4; 2: ldrh r0, [r3, r4]; strh r0, [r2, r4]; adds r4, #2; bne 2b"
+_COPY_RUN = """
+    movs r0, r2; orrs r0, r3; lsrs r0, #2; bcs 4f; adds r4, r2  @ by words, it may copy three codes too many
+2:  ldm r3!, {r0, r1}; stm r2!, {r0, r1}; cmp r2, r4; blo 2b
+    movs r2, r4; b 5f
+4:  adds r3, r4; adds r2, r4; negs r4, r4
+2:  ldrh r0, [r3, r4]; strh r0, [r2, r4]; adds r4, #2; bne 2b
+5:
+"""
 _NEXT_LANES = "str r1, [sp, #OUT]; movs r2, #8; add lr, r2; ldr r2, [sp, #END]; cmp r1, r2"
 _TAPS = f"""
     {frame(_OUTPUT_SLOTS + "LIST_END KIND END LANE STEP LEFT_END")}
@@ -232,7 +252,7 @@ group:
 rescale:
     ldr r1, [sp, #OUT]; ldr r3, [sp, #CURVE]; cmp r3, #0; bne fused
 values:
-    {_store_values(_FOUR_TOTALS)}
+    {_store_values(_TWO_TOTALS)}
     {_NEXT_LANES}; bne group
 all_weighed:
     b computed
@@ -248,11 +268,12 @@ pooled:
     {_WEIGH_TOTALS}
     adds r0, #8; b rescale
 products:
-    lsls r3, #2; adds r3, r1; str r3, [sp, #LEFT_END]
-1:  ldr r4, [sp, #KIND]; lsrs r4, #2; lsls r4, #2; ldr r3, [r1, r4]; ldm r1!, {{r2}}; add r2, lr; add r3, lr
+    lsls r4, r3, #2; adds r3, r4, r1; str r3, [sp, #LEFT_END]
+1:  ldr r3, [r1, r4]; ldm r1!, {{r2}}; add r2, lr; add r3, lr; mov r12, r1; ldrh r1, [r0]
     {"".join(map(_product, range(4)))}
-    adds r0, #PRODUCT_BYTES; ldr r2, [sp, #LEFT_END]; cmp r1, r2; beq 2f; b 1b
-2:  ldr r2, [sp, #LIST]; subs r2, r1, r2; adds r1, r2; mov r7, lr; cmp r1, r12; beq 3f; b addends
+    adds r0, #PRODUCT_BYTES; mov r1, r12; ldr r2, [sp, #LEFT_END]; ldr r4, [sp, #LIST]; subs r4, r2, r4
+    cmp r1, r2; beq 2f; b 1b
+2:  ldr r2, [sp, #LIST_END]; mov r12, r2; adds r1, r4; cmp r1, r2; beq 3f; mov r7, lr; b addends
 3:  ldr r1, [sp, #OUT]; b values
 """
 

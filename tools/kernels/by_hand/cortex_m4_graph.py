@@ -23,18 +23,18 @@ _PAIR_TOTALS = (("r6", "r7", "r8", "r9"), ("r10", "r11", "r12", "lr"))
 
 
 _USUAL_FLOAT = """
-    ldr r3, [r1]; ldr r4, [r0]; ldr r5, [r0, #4]; ldrb r7, [r0, #12]
-    asrs r6, r3, #31; eor lr, r3, r6, lsr #1; sub r4, lr, r4; cmp r4, r5; bhi unusual
-    ubfx r4, r3, #23, #8; subs r4, r7, r4; bfi r11, r3, #5, #23; lsrs r4, r11, r4; adc r4, r4, r6; eors r4, r6
-    ldr r5, [r0, #8]; ldrb r7, [r0, #13]; adds r0, #16; adds r1, #4
-    subs r4, r5; lsls r4, r7; ssat r4, #16, r4; asr r4, r4, r10
+    ldr r4, [r0]; ldr r5, [r0, #4]; ldr lr, [r0, #8]; ldrh r7, [r0, #12]; ldr r3, [r1], #4
+    asrs r6, r3, #31; eor r6, r3, r6, lsr #1; subs r4, r6, r4; cmp r4, r5; bhi unusual
+    ubfx r4, r3, #23, #8; subs r4, r7, r4; bfi r11, r3, #5, #23; lsrs r4, r11, r4
+    adc r4, r4, r3, asr #31; eor r4, r4, r3, asr #31; sub r4, lr
+    lsrs r7, #8; lsls r4, r7; ssat r4, #16, r4; asr r4, r4, r10; adds r0, #16
 """
 
 
 def _inputs(counts: bool) -> str:
     return thumb_graph.inputs(
         "mov r9, #0; msr apsr_nzcvq, r9; mov r11, #0x10000000",
-        cortex_m4.input_code(counts),
+        ("" if counts else "subs r1, #4") + cortex_m4.input_code(counts),
         _USUAL_FLOAT,
         "strh r4, [r2], #2",
         cortex_m4.INPUT_STATUS,
@@ -141,14 +141,27 @@ def _gather_pair() -> str:
     copy = {2 * words: _copy_words(["r3", "r4"], words) for words in (4, 2, 1)}
     halves = "ldrsh r0, [r3]; ldrsh r1, [r4]; strh r0, [r2]; strh r1, [r2, #4]; add r8, r0; add r9, r1"
     copy[1] = f"{halves}; add r2, r2, #2"
-    return f"""
-        str r10, [sp, #BASE]; str r9, [sp, #INDEX]; mov r10, r12; mov r8, #0; mov r9, r8; b 1f
-    7:  {halves}; adds r2, #6; adds r3, #2; adds r4, #2; sub r12, #1; b 8f
-    1:  ldr r3, [r5]; ldrh r12, [r5, #4]; ldrsh r4, [r5, #6]; ldr r0, [sp, #BASE]; ldr r1, [sp, #INDEX]; adds r5, #8
+    next_run = """
+        ldr r3, [r5]; ldrh r12, [r5, #4]; ldrsh r4, [r5, #6]; ldr r0, [sp, #BASE]; ldr r1, [sp, #INDEX]; adds r5, #8
         bic r0, r0, r3, asr #31; add r3, r0; mla r3, r4, r1, r3; add r3, r11, r3, lsl #1; add r4, r3, r4, lsl #1
-        sub r10, r12; lsls r0, r2, #31; bcs 7b  @ the run before ended in mid-word
-    8:  {_copy_run(copy)}
-        cmp r10, #0; bne 1b
+        sub r10, r12; cmp r12, #1
+    """
+    return f"""
+        str r10, [sp, #BASE]; str r9, [sp, #INDEX]; mov r10, r12; mov r8, #0; mov r9, r8
+        {next_run}; beq lone_code
+    run:
+        lsls r0, r2, #31; bcs mid_word
+    on_a_word:
+        {_copy_run(copy)}
+        cmp r10, #0; beq gathered
+        {next_run}; bne run
+    lone_code:  @ as when inputs lie channel by channel
+        {halves}; adds r2, #2; lsls r0, r2, #31; it cc; addcc r2, #4; cmp r10, #0; beq gathered
+        {next_run}; beq lone_code
+        b run
+    mid_word:
+        {halves}; adds r2, #6; adds r3, #2; adds r4, #2; sub r12, #1; b on_a_word
+    gathered:
         strh r10, [r2]; strh r10, [r2, #4]
     """
 
@@ -176,37 +189,50 @@ def _rescale_pair(*rows: int) -> str:
 
 
 _BOTH = (*_PAIR_TOTALS[0], *_PAIR_TOTALS[1])
+# With r1 after what the group before stored.
+_NEXT_PAIR_GROUP = """
+    str r1, [sp, #OUT]; ldr r2, [sp, #END]; ldr r6, [sp, #EXCESS]; ldr r10, [sp, #SECOND_EXCESS]
+    ldr r4, [sp, #PAIR_REWIND]; ldr r3, [sp, #PAIR_FROM]; ldr r5, [sp, #ENTRY]; cmp r1, r2; beq pair_done
+"""
+_ENTER_PAIR_TILES = """
+    mov r1, r3; mov r8, r6; mov r12, r10; movs r7, #0; mov r9, r7; mov r11, r7; mov lr, r7; subs r0, r4; bx r5
+"""
 _PAIR = f"""
     {_take_positions(2)}
     {_gather_pair()}
-    ldr r0, [sp, #HEADER]; ldr r1, [sp, #STATE]; ldr r5, [sp, #OUT]; ldr r6, [sp, #STRIDE]
-    ldrh r3, [r0, #header.size]; ldr r1, [r1, #state.codes]; adds r0, #PAYLOAD; add r5, r6; add r2, r1, r3, lsl #2
-    negs r3, r3; ubfx r3, r3, #1, #{_UNROLLED_PAIR_TILES.bit_length() - 1}  @ tiles to skip
-    lsls r4, r3, #3; subs r1, r4; sub r8, r10, r8, lsl #7; sub r9, r10, r9, lsl #7  @ even rows are stored plus 128
-    str r1, [sp, #FROM]; str r2, [sp, #TO]; str r4, [sp, #REWIND]; str r5, [sp, #END]
-    str r8, [sp, #EXCESS]; str r9, [sp, #SECOND_EXCESS]
-    movs r2, #{_PAIR_TILE_BYTES}; bl first_pair_group
+    sub r6, r10, r8, lsl #7; sub r10, r10, r9, lsl #7  @ even rows are stored plus 128
+    ldr r0, [sp, #HEADER]; ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]
+    ldr r4, [sp, #PAIR_REWIND]; ldr r3, [sp, #PAIR_FROM]; ldr r5, [sp, #ENTRY]
+    str r6, [sp, #EXCESS]; str r10, [sp, #SECOND_EXCESS]; add r1, r2; str r1, [sp, #END]
+    adds r0, #PAYLOAD; cbz r5, first_pair
+    {_ENTER_PAIR_TILES}
+find_pair_entry:
+    mla r5, r2, r5, lr; str r5, [sp, #ENTRY]
+    {_ENTER_PAIR_TILES}
+first_pair:
+    ldr r1, [sp, #STATE]; ldrh r5, [r0, #header.size - PAYLOAD]; ldr r3, [r1, #state.codes]; add r2, r3, r5, lsl #2
+    negs r5, r5; ubfx r5, r5, #1, #{_UNROLLED_PAIR_TILES.bit_length() - 1}  @ tiles to skip
+    lsls r4, r5, #3; subs r3, r4; str r3, [sp, #PAIR_FROM]; str r2, [sp, #PAIR_TO]; str r4, [sp, #PAIR_REWIND]
+    movs r2, #{_PAIR_TILE_BYTES}; bl find_pair_entry
 pair_tiles:
     {"; ".join(map(_pair_tile, range(_UNROLLED_PAIR_TILES)))}
     adds r0, #{8 * _UNROLLED_PAIR_TILES}; adds r1, #{8 * _UNROLLED_PAIR_TILES}
-    ldr r2, [sp, #TO]; ldr r3, [sp, #MODE]; cmp r1, r2; bne pair_tiles
+    ldr r2, [sp, #PAIR_TO]; ldr r3, [sp, #MODE]; cmp r1, r2; bne pair_tiles
     {"; ".join(f"sub {even}, {even}, {odd}, lsl #8" for even, odd in zip(_BOTH[::2], _BOTH[1::2], strict=True))}
-    cmp r3, #WIDE; beq wide_pair
+    cmp r3, #WIDE; bls pair_values
     {_rescale_pair(0, 1)}
     {_rescale_pair(2, 3)}
-    ldr r5, [sp, #MODE]; ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]; ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]
-    add r2, r1; cmp r5, #0; beq pair_values
+    ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]; ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]
     {_rectified("pair", _BOTH)}
-    adds r1, #8; str r6, [r1, #-8]; str r8, [r1, #-4]; str r10, [r2]; str r12, [r2, #4]
+    add r2, r1; adds r1, #8; str r6, [r1, #-8]; str r8, [r1, #-4]; str r10, [r2]; str r12, [r2, #4]
 pair_stored:
-    str r1, [sp, #OUT]; ldr r2, [sp, #END]; ldr r6, [sp, #EXCESS]; ldr r10, [sp, #SECOND_EXCESS]
-    ldr r4, [sp, #REWIND]; ldr r3, [sp, #FROM]; ldr r5, [sp, #ENTRY]; cmp r1, r2; beq pair_done
-pair_group:
-    mov r1, r3; mov r8, r6; mov r12, r10; movs r7, #0; mov r9, r7; mov r11, r7; mov lr, r7; subs r0, r4; bx r5
-first_pair_group:
-    mla r5, r2, r3, lr; str r5, [sp, #ENTRY]; mov r3, r1; mov r6, r8; mov r10, r9; b pair_group
+    {_NEXT_PAIR_GROUP}
+    {_ENTER_PAIR_TILES}
 pair_values:
-    stm r1!, {{r6-r9}}; stm r2, {{r10-r12, lr}}; b pair_stored
+    beq wide_pair
+    {_rescale_pair(0, 1)}
+    {_rescale_pair(2, 3)}
+    ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]; add r2, r1; stm r1!, {{r6-r9}}; stm r2, {{r10-r12, lr}}; b pair_stored
 wide_pair:
     {"; ".join(f"add {low}, {high}, {low}, asr #8" for low, high in zip(_BOTH[::2], _BOTH[1::2], strict=True))}
     {_rescale_pair(0, 2)}
@@ -253,12 +279,13 @@ first_group:
 
 # It takes two positions at a time for as long as their segment has two.
 _DENSE = f"""
-    {frame(_OUTPUT_SLOTS + "END FROM TO REWIND ENTRY EXCESS SECOND_EXCESS BASE INDEX")}
+    {frame(_OUTPUT_SLOTS + "END FROM TO REWIND EXCESS SECOND_EXCESS BASE INDEX PAIR_FROM PAIR_TO PAIR_REWIND ENTRY")}
     {BEGIN_LAYER}
     ldrh r3, [r0, #header.count]; ldrh r4, [r0, #header.size]; ldrb r9, [r0, #header.op]
     subs r9, #DENSE8; bne into_values
     adds r4, #8; mla r6, r3, r4, r0; adds r6, #PAYLOAD
     {_CHOOSE_OUTPUT}
+    movs r2, #0; str r2, [sp, #ENTRY]  @ the first pair finds it
 position:
     ldr r3, [r1, #state.segment]; ldr r9, [r1, #state.index]; ldr r2, [r1, #state.codes]; ldr r11, [r1, #state.memory]
     ldr r7, [r1, #state.left]; ldrh r12, [r0, #header.top]; ldr r10, [r3]; ldrh r4, [r3, #4]; ldrh r5, [r3, #6]
