@@ -10,8 +10,11 @@ from uqff.native_graph import rooms
 
 _NET_OVERHEAD_BYTES = 1000
 _PARSED_STAGE_BYTES = 52
-KEPT_BY_UQFF_BYTES = 16 << 10
-COMPILING_UQFF_BYTES = 48 << 10  # What stays is scattered over these, so a model's file may fit only after them.
+
+
+class UqffBytes(NamedTuple):
+    kept: int
+    compiling: int  # What stays is scattered over these, so a model's file may fit only after them.
 
 
 class StageCycles(NamedTuple):
@@ -70,3 +73,8 @@ def working_bytes(file: Layout) -> int:
     if file.graph:
         return outside + sum(rooms(file.graph)) + _PARSED_STAGE_BYTES * len(file.stages)
     return outside + 4 * sum(file.widths())
+
+
+def uqff_bytes(file: Layout) -> UqffBytes:
+    """The heap for the modules that run this model in machine code, as tools/bench_memory.py found it."""
+    return UqffBytes(29 << 10, 56 << 10) if file.graph else UqffBytes(16 << 10, 48 << 10)

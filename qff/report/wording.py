@@ -153,11 +153,11 @@ def trust_notes(summary: dict[str, Any]) -> list[str]:
 
 
 def size_note(summary: dict[str, Any]) -> str:
-    to_start = (cost.COMPILING_UQFF_BYTES + summary["ram_bytes"]) / 1024
+    to_start = (summary["uqff_bytes"]["compiling"] + summary["ram_bytes"]) / 1024
     return (
         "Flash: {flash_bytes:,} bytes. RAM: about {ram_bytes:,} bytes, or {ram_bytes_from_romfs:,} from ROMFS, "
         "and about {kept} KB for uqff itself. Starting needs up to {to_start:,.0f} KB of free heap."
-    ).format(**summary, kept=cost.KEPT_BY_UQFF_BYTES >> 10, to_start=to_start)
+    ).format(**summary, kept=summary["uqff_bytes"]["kept"] >> 10, to_start=to_start)
 
 
 def _aligned(table: Table) -> str:
