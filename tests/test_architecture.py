@@ -8,7 +8,7 @@ from tools.environment import ROOT
 
 # A part may import those before it, unless it is to stay apart from them.
 ORDER = [
-    *("errors", "arrays", "limits", "atomic", "phrases", "verdict", "counted_cycles", "cost"),
+    *("errors", "arrays", "limits", "atomic", "phrases", "verdict", "counted_cycles", "graph_work", "cost"),
     *("network", "program", "per_value", "rows", "importers", "quantizer", "proof", "tuning", "format"),
     *("model", "pipeline", "testing", "report", "board", "cli", "__main__"),
 ]
