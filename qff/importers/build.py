@@ -14,6 +14,7 @@ from qff.importers.decisions import carried, second_class
 from qff.importers.fold import fold
 from qff.importers.input_order import RowSource, in_stated_order
 from qff.importers.options import ImportOptions, listed
+from qff.importers.record import timing
 from qff.importers.record.formulas import recorded, varies
 from qff.importers.record.graph import ModelOutput, numbered
 from qff.importers.record.scores import Scores
@@ -107,6 +108,7 @@ def _network(choice: Choice, options: ImportOptions) -> Network:
     if ranges:  # They were stated for what the model sees.
         pairs = zip(ranges, *options.normaliser(chosen.inputs), strict=True)
         ranges = tuple(ends and (float(ends[0] * s + m), float(ends[1] * s + m)) for ends, m, s in pairs)
+    network = replace(network, window=timing.window(final.record))
     return replace(network, input_names=input_names, output_names=names, input_ranges=ranges, decision=decision)
 
 

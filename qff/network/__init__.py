@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qff.arrays import Floats, Interval
+from qff.arrays import Floats, Interval, Ints
 from qff.network.activations import Activation
 from qff.network.layer import Layer
 from qff.network.operations import Dense
@@ -61,6 +61,7 @@ class Network:
     output_names: tuple[str, ...] | None = None
     input_ranges: tuple[tuple[float, float] | None, ...] | None = None
     decision: Decision | None = None
+    window: Ints | None = None  # The inputs' indices as (steps, values of one step), if the model has one input.
 
     @classmethod
     def chain(

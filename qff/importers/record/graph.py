@@ -101,6 +101,7 @@ class Graph:
         def run(row: Tensor, batch: int) -> list[Any]:
             self._refuse_integer_arithmetic(operators)
             self._refuse_free_lengths(shapes, operators)
+            row.record.input_shape = _row_shape(next(iter(shapes.values())), batch) if len(shapes) == 1 else None
             values = _side_by_side(row, shapes, batch) | self._state_tensors(row, batch)
             values = evaluate(operators, values)
             if self.state:
@@ -181,6 +182,10 @@ class Graph:
                 tensors.update(operator.inputs)
                 operators.append(operator)
         return operators[::-1], tensors
+
+
+def _row_shape(shape: tuple[int, ...], batch: int) -> tuple[int, ...]:
+    return shape[1:] if shape[:1] == (batch,) else shape
 
 
 def _side_by_side(row: Tensor, shapes: Mapping[str, tuple[int, ...]], batch: int) -> dict[str, Tensor]:

@@ -184,6 +184,8 @@ class Record:
         self.starts = [0]  # Each node's first cell, then the number of cells.
         self.next_state: Values | None = None
         self.carried: list[Ints] = []  # Cells that a recurrence hands to its next step, if it has one.
+        self.input_shape: tuple[int, ...] | None = ()  # Without the batch. It is empty if flat, and None for several.
+        self.timed: Ints | None = None  # The cells that the first convolution or recurrence reads, step by step.
         self._values_held = self._weights = 0
         self._sums: dict[Any, Values] = {}
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from qff.arrays import Floats
 from qff.errors import QffError
+from qff.importers.record import timing
 from qff.importers.record.tensor import Tensor, concatenated, rearrange
 
 Curve = Callable[[Tensor], Tensor]
@@ -104,6 +105,7 @@ def run(
     """``x`` is (steps, batch, inputs). Gives each step's output, in the order of ``x``, and the last state."""
     if len(x.shape) != 3:
         raise QffError(f"a recurrence reads a batch of sequences, not a tensor of shape {x.shape}")
+    timing.note_axis(x, 0)
     state = [part if isinstance(part, Tensor) else x.constant(part) for part in initial]
     outputs: Any = [None] * x.shape[0]
     for step in range(x.shape[0])[:: -1 if backwards else 1]:

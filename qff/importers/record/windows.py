@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from qff import limits
 from qff.arrays import Flags, Floats, Ints
 from qff.errors import QffError
+from qff.importers.record import timing
 from qff.importers.record.nodes import Largest, Normalised, Summed, Values
 from qff.importers.record.tensor import Tensor, concatenated, rearrange
 
@@ -75,6 +76,8 @@ def convolve(x: Tensor, kernel: Floats, bias: ArrayLike | None, sliding: Sequenc
     if biases.shape != (filters,):
         raise QffError(f"a convolution with {filters} filters has {biases.size} biases")
     windows, weights = _windows(x, sliding), kernel.reshape(filters, -1)
+    for axis in range(len(sliding)):
+        timing.note_axis(x, 1 + axis)
     if groups == channels > 1:
         repeated = windows.moved(lambda cells: np.repeat(cells, filters // groups, axis=-1))
         sums = _summed(repeated, weights.T)

@@ -1,0 +1,48 @@
+"""Where time lies in a model's one input."""
+
+import numpy as np
+
+from qff.arrays import Ints
+from qff.importers.record.nodes import Elementwise, Record, Windowed
+from qff.importers.record.tensor import Tensor
+
+
+def note_axis(x: Tensor, axis: int) -> None:
+    """A convolution or a recurrence runs along this axis. The first that has more than one step counts."""
+    if x.record.timed is None and x.shape[axis] > 1:
+        rows = np.arange(x.width).reshape(x.outer, 1, -1).repeat(x.batch, axis=1).reshape(x.shape)
+        x.record.timed = x.values.cells[np.moveaxis(rows, axis, 0).reshape(x.shape[axis], -1)]
+
+
+def window(record: Record) -> Ints | None:
+    """The inputs' indices as (steps, values of one step), unless the model has several inputs."""
+    if record.input_shape is None:
+        return None
+    inputs = np.arange(record.nodes[0].size).reshape(record.input_shape or -1)
+    timed = () if record.timed is None else record.timed
+    steps = [behind for cells in timed if len(behind := _inputs_behind(record, cells))]
+    if sum(size > 1 for size in inputs.shape) > 1:
+        places = np.unravel_index(np.array([behind[0] for behind in steps], np.int64), inputs.shape)
+        axis = int(np.argmax([len(np.unique(along)) for along in places]))
+        return np.moveaxis(inputs, axis, 0).reshape(inputs.shape[axis], -1)
+    # A flat input may be reshaped in the model. Padding can repeat a step.
+    distinct = sorted({tuple(behind.tolist()) for behind in steps})
+    is_even = len(distinct) > 1 and len(set(map(len, distinct))) == 1
+    if is_even and np.array_equal(np.sort(distinct, axis=None), inputs.ravel()):
+        return np.array(distinct)
+    return inputs.reshape(-1 if steps else len(inputs), 1 if steps else -1)
+
+
+def _inputs_behind(record: Record, cells: Ints) -> Ints:
+    """In order. What is broadcast into a sum or a product, such as the window's mean, is passed over."""
+    cells = np.unique(cells)
+    while len(cells) and (number := record.owner(cells[-1])):
+        node, is_own = record.nodes[number], cells >= record.starts[number]
+        index, cells = cells[is_own] - record.starts[number], cells[~is_own]
+        if isinstance(node, Elementwise | Windowed):
+            read = node.read_by(index).cells
+            if isinstance(node, Elementwise) and read.ndim > 1:
+                counts = np.array([len(np.unique(side)) for side in node.reads.cells])
+                read = read[counts == counts.max()]
+            cells = np.union1d(cells, read)
+    return cells
