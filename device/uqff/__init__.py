@@ -4,7 +4,7 @@ import gc
 import sys
 
 try:
-    from .layout import CLIPPED, DISTURBED, GRAPH, HEADER_SIZE, NOT_FINITE, OUT_OF_RANGE, Layout
+    from .layout import CLIPPED, DISTURBED, GRAPH, HEADER_SIZE, NOT_FINITE, OUT_OF_RANGE, WARMING_UP, Layout
 
     gc.collect()  # So that what the next modules keep lies close by, and a model's file finds room in one piece.
     from .modules import heap_is_executable, if_supported
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-__all__ = ("CLIPPED", "DISTURBED", "NOT_FINITE", "OUT_OF_RANGE", "RangeError", "load")
+__all__ = ("CLIPPED", "DISTURBED", "NOT_FINITE", "OUT_OF_RANGE", "WARMING_UP", "RangeError", "load")
 
 
 def load(model: "Any", backend: str | None = None, inputs: "Sequence[str] | None" = None) -> Net:
