@@ -9,11 +9,11 @@ import pytest
 import uqff
 from tests.device.draws import RANDOM_GRAPHS, answers_of, case, hard_rows
 from tools.kernels import modules
+from tools.kernels.by_hand import rv32
 from tools.kernels.compiler.front import Reader
-from tools.kernels.compiler.llvm import InlineAssembly
-from tools.kernels.compiler.machine_code import Processor, blocks
+from tools.kernels.compiler.machine_code import blocks
 from tools.kernels.graph_stages import NORMALISE_BATCH
-from tools.kernels.language import GRAPH_STAGES, MACHINE, STAGES, Machine, Record
+from tools.kernels.language import GRAPH_STAGES, MACHINE, STAGES
 from tools.kernels.records import Bytes, Words
 from tools.kernels.targets import TARGETS
 from tools.random_programs import random_model
@@ -22,27 +22,13 @@ from uqff import layout, python
 
 SEEDS = range(60)
 MACHINE_CODE = [target for target in TARGETS if target.processor]
-RV32 = Processor("riscv32", ("-mattr=+m,+c,-relax",), Machine(Record("h"), divides=True, counts_leading_zeros=False))
-RV32_PRODUCTS = "".join(
-    f"lh t5, {2 * column}(t3);" * (row == 0)
-    + f"{'lb' if row % 2 else 'lbu'} t6, {2 * column + offset}($0); mul t6, t6, t5; add ${row + 1}, ${row + 1}, t6;"
-    for column in range(2)
-    for row, offset in enumerate((0, 1, 4, 5))
-)
-RV32_LOOP = InlineAssembly(
-    f"""
-        mv t3, $6; slli t4, $7, 1; add t4, t4, t3; slli $1, $8, 7; neg $1, $1; li $2, 0; mv $3, $1; li $4, 0
-    1:  {RV32_PRODUCTS} addi $0, $0, 8; addi t3, t3, 4; bne t3, t4, 1b
-    """,
-    "=&r,=&r,=&r,=&r,=&r,0,r,r,r,~{x28},~{x29},~{x30},~{x31},~{memory}",
-)
 PROCESSORS = {
     **{
         t.backend: (t.board.core, replace(t.processor, run="", stages={}, graph_stages={}, functions={}))
         for t in MACHINE_CODE
     },
-    "rv32": ("rv32", RV32),
-    "rv32 with a loop": ("rv32", replace(RV32, functions={"multiply_add": RV32_LOOP})),
+    "rv32": ("rv32", replace(rv32.PROCESSOR, functions={})),
+    "rv32 with its loops": ("rv32", rv32.PROCESSOR),
 }
 
 
@@ -62,7 +48,7 @@ def test_the_source_alone_equals_the_python_kernel(name):
         assert answers_of(EmulatedBlocks(core, compiled).load(model.data), rows) == expected, seed
 
 
-@pytest.mark.parametrize("name", [name for name, (_, processor) in PROCESSORS.items() if not processor.functions])
+@pytest.mark.parametrize("name", PROCESSORS)
 def test_the_source_for_graphs_alone_equals_the_python_kernel(name):
     core, processor = PROCESSORS[name]
     compiled = blocks(processor, for_graphs=True)

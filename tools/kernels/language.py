@@ -6,7 +6,7 @@ and is inlined. The file's globals are constants, and a branch on constants cost
 """
 
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -69,6 +69,18 @@ class Machine(NamedTuple):
 
 MACHINE = Machine(Record("i"), divides=False, counts_leading_zeros=False)  # Each target puts its own in this place.
 
+
+class InlineAssembly(NamedTuple):
+    """Called like a function. LLVM's constraints name the registers: results, arguments, then clobbers."""
+
+    text: str
+    constraints: str
+
+    def __call__(self, *arguments: int | Pointer) -> Any:
+        raise NotImplementedError
+
+
+Replacements = Mapping[Any, Callable[..., Any]]  # Of a function or its name: assembly, or another in the language.
 Stage = Callable[[int, Pointer, Pointer], Pointer]
 Stages = dict[Stage, tuple[int, ...]]
 STAGES: Stages = {}  # Of chains.

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import unicorn
-from unicorn import Uc, arm_const, riscv_const
+from unicorn import arm_const, riscv_const
 
-from tools.rigs.cycles import new_cpu
+from tools.rigs.cycles import CPUS, new_cpu
 
 _PAGE = 4096
 _GUARD = b"\xa5"
@@ -45,8 +45,8 @@ class StrayAccess(Exception):
 
 class Sandbox:
     def __init__(self, core: str) -> None:
-        self.convention = _RISCV if core == "rv32" else _ARM
-        self.cpu = Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32) if core == "rv32" else new_cpu(core)
+        self.convention = _ARM if core in CPUS else _RISCV
+        self.cpu = new_cpu(core)
         self.cpu.mem_map(_STACK_TOP - _PAGE, _PAGE)
         self.cpu.mem_map(_FINISHED, _PAGE)
         self._free = _FIRST_FREE

@@ -7,14 +7,14 @@ import inspect
 import itertools
 import textwrap
 import typing
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tools.kernels import language
 from tools.kernels.compiler import tree
 from tools.kernels.compiler.tree import Block, Expression, Variable, binary
-from tools.kernels.language import Machine, Record
+from tools.kernels.language import InlineAssembly, Machine, Record, Replacements
 from tools.kernels.records import Header, State
 
 HEADER = Variable("header")  # A stage finds its own header here, and leaves the next.
@@ -83,17 +83,17 @@ def _names(node: ast.expr) -> list[str | None]:
 
 
 class Reader:
-    """Makes one tree. The functions in ``by_hand`` are called, not inlined."""
+    """Makes one tree. It reads a function's replacement in place of the function."""
 
-    def __init__(self, machine: Machine, by_hand: Collection[str] = ()) -> None:
-        self._machine, self._by_hand = machine, by_hand
+    def __init__(self, machine: Machine, replacements: Replacements | None = None) -> None:
+        self._machine, self._replacements = machine, replacements or {}
         self._numbers = itertools.count()
         self._statements: list[tree.Statement] = []
         self._call: _Call
 
     def stage(self, function: language.Stage, op: int | Variable) -> Block:
         arguments = [_Value(op), _Value(HEADER, Header), _Value(0, State)]
-        (following,) = self._inline(function, arguments, [])
+        (following,) = self._replaced(function, arguments, [])
         return (*self._statements, tree.Assign(HEADER, following.expression))
 
     def run(self, function: Callable[..., int]) -> tuple[Block, Expression]:
@@ -168,18 +168,26 @@ class Reader:
             assert isinstance(header, Variable)
             self._statements.append(tree.RunStage(header))
             return arguments[:1]
+        if isinstance(function, InlineAssembly):
+            return self._assembly(function, arguments, [None] * function.constraints.count("="))
         if not inspect.isfunction(function) or function.__module__ == language.__name__:
             raise self._refusal(node)
-        if function.__name__ in self._by_hand:
-            return self._call_by_hand(function, arguments)
-        return self._inline(function, arguments, targets)
+        return self._replaced(function, arguments, targets)
 
-    def _call_by_hand(self, function: Callable[..., Any], arguments: list[_Value]) -> list[_Value]:
-        """The source's own function is read too, for the number and the kinds of its results."""
-        kinds = Reader(self._machine)._inline(function, arguments, [])
+    def _replaced(
+        self, function: Callable[..., Any], arguments: list[_Value], targets: Sequence[Variable | None]
+    ) -> list[_Value]:
+        chosen = self._replacements.get(function, self._replacements.get(function.__name__, function))
+        if not isinstance(chosen, InlineAssembly):
+            return self._inline(chosen, arguments, targets)
+        # The source's own function is read too, for the number and the kinds of its results.
+        results = Reader(self._machine)._inline(function, arguments, [])
+        return self._assembly(chosen, arguments, [result.pointee for result in results])
+
+    def _assembly(self, assembly: InlineAssembly, arguments: list[_Value], kinds: list[Record | None]) -> list[_Value]:
         results = tuple(self._fresh("result") for _ in kinds)
-        self._statements.append(tree.ByHand(function.__name__, tuple(value for value, _ in arguments), results))
-        return [_Value(result, kind.pointee) for result, kind in zip(results, kinds, strict=True)]
+        self._statements.append(tree.ByHand(assembly, tuple(value for value, _ in arguments), results))
+        return [_Value(result, kind) for result, kind in zip(results, kinds, strict=True)]
 
     def _inline(
         self, function: Callable[..., Any], arguments: list[_Value], targets: Sequence[Variable | None]

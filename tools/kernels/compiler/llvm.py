@@ -2,12 +2,11 @@
 
 import itertools
 import struct
-from collections.abc import Mapping
-from typing import NamedTuple
 
 from tools.kernels.compiler import tree
 from tools.kernels.compiler.front import HEADER
 from tools.kernels.compiler.tree import Block, Expression
+from tools.kernels.language import InlineAssembly as InlineAssembly
 from tools.kernels.records import Header, State, Words
 
 _OPCODES = {"+": "add", "-": "sub", "*": "mul", "//": "udiv", "&": "and", "|": "or", "^": "xor"}
@@ -18,21 +17,13 @@ _SELDOM = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 _ATTRIBUTES = 'nounwind norecurse "no-jump-tables"="true" "no-builtins"'
 
 
-class InlineAssembly(NamedTuple):
-    """A function of the source, by hand. LLVM's constraints name the registers: results, arguments, then clobbers."""
-
-    text: str
-    constraints: str
-
-
 def _bits(letter: str) -> int:
     return min(8 * struct.calcsize(letter), 32)  # An address is the low word of its field.
 
 
 class _Writer:
-    def __init__(self, by_hand: Mapping[str, InlineAssembly]) -> None:
+    def __init__(self) -> None:
         self.lines: list[str] = []
-        self._by_hand = by_hand
         self._numbers = itertools.count()
         self._loop_ends: list[str] = []
 
@@ -118,12 +109,11 @@ class _Writer:
                 entry = self.expression(tree.memory(tree.binary("+", tree.StateField("entries"), index), 0, "i"))
                 stage = self._value(f"inttoptr i32 {entry} to ptr")
                 self._store(header, self._value(f"call i32 {stage}(i32 {self.expression(header)}, i32 %state)"))
-            case tree.ByHand(name, arguments, results):
-                text, constraints = self._by_hand[name]
+            case tree.ByHand((text, constraints), arguments, results):
                 escaped = text.replace(";", "\n").replace("\n", r"\0A")
                 shape = "i32" if len(results) == 1 else "{" + ", ".join(["i32"] * len(results)) + "}"
                 given = ", ".join(f"i32 {self.expression(argument)}" for argument in arguments)
-                call = f'asm sideeffect "{escaped}", "{constraints}"({given})'
+                call = f'asm {"sideeffect" * ("~{memory}" in constraints)} "{escaped}", "{constraints}"({given})'
                 if not results:
                     self.lines.append(f"call void {call}")
                     return
@@ -133,8 +123,8 @@ class _Writer:
                     self._store(result, part)
 
 
-def _function(parameters: str, body: Block, result: Expression, by_hand: Mapping[str, InlineAssembly]) -> str:
-    writer = _Writer(by_hand)
+def _function(parameters: str, body: Block, result: Expression) -> str:
+    writer = _Writer()
     writer.block(body)
     returned = writer.expression(result)
     names = dict.fromkeys(node.name for node in tree.walk(body) if isinstance(node, tree.Variable))
@@ -142,14 +132,14 @@ def _function(parameters: str, body: Block, result: Expression, by_hand: Mapping
     return "\n".join([*start, *writer.lines, f"ret i32 {returned}", "}"])
 
 
-def stage(body: Block, by_hand: Mapping[str, InlineAssembly]) -> str:
+def stage(body: Block) -> str:
     """Takes a header and the state, and returns the next header."""
     slot = f"%{HEADER.name} = alloca i32"
-    return _function("i32 %first, i32 %state", body, HEADER, by_hand).replace(
+    return _function("i32 %first, i32 %state", body, HEADER).replace(
         slot, f"{slot}\nstore i32 %first, ptr %{HEADER.name}"
     )
 
 
 def run(body: Block, status: Expression) -> str:
     """Takes the state, and returns the status."""
-    return _function("i32 %state", body, status, {})
+    return _function("i32 %state", body, status)

@@ -11,8 +11,7 @@ from elftools.elf.elffile import ELFFile
 from tools.kernels import graph_stages, stages
 from tools.kernels.compiler import llvm
 from tools.kernels.compiler.front import Reader
-from tools.kernels.compiler.llvm import InlineAssembly
-from tools.kernels.language import GRAPH_STAGES, STAGES, Machine
+from tools.kernels.language import GRAPH_STAGES, STAGES, Machine, Replacements
 from tools.kernels.records import Header, State
 from tools.rigs.install import program
 from uqff import layout
@@ -49,7 +48,8 @@ class Processor:
     run: str = ""
     stages: Mapping[Ops, str] = field(default_factory=dict)
     graph_stages: Mapping[Ops, str] = field(default_factory=dict)
-    functions: Mapping[str, InlineAssembly] = field(default_factory=dict)
+    functions: Replacements = field(default_factory=dict)
+    alignment: int = 2  # Every block starts at a multiple of this, and so has such a length.
 
 
 class Block(NamedTuple):
@@ -69,7 +69,7 @@ def _assemble(processor: Processor, assembly: str) -> bytes:
     if any(section.name.startswith((".rel.text", ".rela.text", ".rodata", ".data")) for section in sections):
         raise ValueError(f"this code would need a linker:\n{assembly}")
     (code,) = (section for section in sections if section.name.startswith(".text"))
-    return code.data()
+    return code.data() + bytes(-code["sh_size"] % processor.alignment)
 
 
 def _by_hand(processor: Processor, assembly: str) -> bytes:
@@ -94,7 +94,7 @@ def blocks(processor: Processor, for_graphs: bool = False) -> list[Block]:
     compiled: dict[bytes, Ops] = {}  # Ops whose copies come out the same share one.
     for function, ops in source.items():
         for op in sorted(set(ops).difference(*by_hand)):
-            ir = llvm.stage(Reader(processor.machine, processor.functions).stage(function, op), processor.functions)
+            ir = llvm.stage(Reader(processor.machine, processor.functions).stage(function, op))
             code = _assemble(processor, assembly_of(processor, ir))
             compiled[code] = (*compiled.get(code, ()), op)
     found += [Block(ops, False, code) for code, ops in compiled.items()]

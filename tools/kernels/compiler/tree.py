@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
+from tools.kernels.language import InlineAssembly
+
 ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -101,9 +103,7 @@ class RunStage:
 
 @dataclass(frozen=True)
 class ByHand:
-    """A call of a function that the target has in assembly."""
-
-    name: str
+    assembly: InlineAssembly
     arguments: tuple["Expression", ...]
     results: tuple[Variable, ...]
 
