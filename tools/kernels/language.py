@@ -80,7 +80,7 @@ class InlineAssembly(NamedTuple):
         raise NotImplementedError
 
 
-Replacements = Mapping[Any, Callable[..., Any]]  # Of a function or its name: assembly, or another in the language.
+Replacements = Mapping[Any, InlineAssembly | Callable[..., Any]]  # Of a function, or of its name.
 Stage = Callable[[int, Pointer, Pointer], Pointer]
 Stages = dict[Stage, tuple[int, ...]]
 STAGES: Stages = {}  # Of chains.

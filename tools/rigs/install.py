@@ -1,5 +1,6 @@
-"""Installs the rigs under .rigs, from ready-made packages, and finds them there."""
+"""Installs the rigs from ready-made packages, conda-forge's under .rigs and Debian's on the system, and finds them."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,15 @@ from tools.environment import ROOT
 RIGS = ROOT / ".rigs"
 WASM_PACKAGE = "@micropython/micropython-webassembly-pyscript"
 _CONDA_PACKAGES = {
-    "current": ["micropython=1.29.0", "llvm-tools=22", "nodejs=22"],
+    "current": ["micropython=1.29.0", "nodejs=22"],
     "oldest": ["micropython=1.19.1"],
+}
+# Debian's is the only ready-made LLVM that has Xtensa.
+_DEBIAN_PROGRAMS = {
+    "opt": ("llvm-22", "opt-22"),
+    "llc": ("llvm-22", "llc-22"),
+    "llvm-mc": ("llvm-22", "llvm-mc-22"),
+    "qemu-xtensa": ("qemu-user", "qemu-xtensa"),
 }
 
 
@@ -22,6 +30,9 @@ def _found(path: Path) -> Path:
 
 
 def program(name: str, environment: str = "current") -> str:
+    if name in _DEBIAN_PROGRAMS:
+        command = _DEBIAN_PROGRAMS[name][1]
+        return str(_found(Path(shutil.which(command) or f"/usr/bin/{command}")))
     return str(_found(RIGS / environment / "bin" / name))
 
 
@@ -36,7 +47,20 @@ def _once(name: str, *command: str | Path) -> None:
         receipt.write_text(text)
 
 
+def _install_from_debian() -> None:
+    missing = sorted({package for package, command in _DEBIAN_PROGRAMS.values() if not shutil.which(command)})
+    if not missing:
+        return
+    if not shutil.which("apt-get"):
+        commands = ", ".join(command for _, command in _DEBIAN_PROGRAMS.values())
+        sys.exit(f"The tests need {commands} on the PATH: install what Debian calls {' and '.join(missing)}.")
+    apt = ["sudo"] * (os.geteuid() != 0) + ["apt-get", "-qq"]
+    subprocess.run([*apt, "update"], check=True)
+    subprocess.run([*apt, "install", "-y", "--no-install-recommends", *missing], check=True)
+
+
 def install() -> None:
+    _install_from_debian()
     conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
     if not conda:
         sys.exit("The rigs come from conda-forge: install micromamba, mamba or conda, and run this again.")

@@ -9,6 +9,7 @@ from tools.rigs.cycles import CPUS, new_cpu
 
 _PAGE = 4096
 _GUARD = b"\xa5"
+_ANY_ACCESS = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
 _STACK_TOP, _FINISHED, _FIRST_FREE = 0x10000, 0x20000, 0x6000_0000
 
 
@@ -43,6 +44,11 @@ class StrayAccess(Exception):
     """A kernel went outside its buffers, or broke the calling convention."""
 
 
+def _refuse_unaligned(_cpu: unicorn.Uc, _access: int, address: int, size: int, *_: object) -> None:
+    if address % size:
+        raise StrayAccess(f"{size} bytes at {address:#x} are not aligned")
+
+
 class Sandbox:
     def __init__(self, core: str) -> None:
         self.convention = _ARM if core in CPUS else _RISCV
@@ -50,6 +56,8 @@ class Sandbox:
         self.cpu.mem_map(_STACK_TOP - _PAGE, _PAGE)
         self.cpu.mem_map(_FINISHED, _PAGE)
         self._free = _FIRST_FREE
+        # Unicorn's RV32 accepts an unaligned access, unlike the chips. Watching is slow, so only the first call pays.
+        self._watches_alignment = self.convention is _RISCV
         self._shared: dict[int, tuple[int, memoryview]] = {}
 
     def place(self, data: bytes, executable: bool = False, writable: bool = False) -> int:
@@ -69,6 +77,17 @@ class Sandbox:
             self._shared[id(buffer)] = self.place(bytes(buffer), writable=True), memoryview(buffer).cast("B")
         return self._shared[id(buffer)][0]
 
+    def _run(self, start: int) -> None:
+        watch = self._watches_alignment and self.cpu.hook_add(_ANY_ACCESS, _refuse_unaligned)
+        self._watches_alignment = False
+        try:
+            self.cpu.emu_start(start, _FINISHED)
+        except unicorn.UcError as error:
+            raise StrayAccess(str(error)) from None
+        finally:
+            if watch:
+                self.cpu.hook_del(watch)
+
     def call(self, code: int, *arguments: int) -> int:
         cpu, convention = self.cpu, self.convention
         for address, buffer in self._shared.values():
@@ -78,10 +97,7 @@ class Sandbox:
         for register, value in (kept | dict(zip(convention.arguments, arguments, strict=False))).items():
             cpu.reg_write(register, value)
         cpu.reg_write(convention.link, _FINISHED | convention.mode)
-        try:
-            cpu.emu_start(code | convention.mode, _FINISHED)
-        except unicorn.UcError as error:
-            raise StrayAccess(str(error)) from None
+        self._run(code | convention.mode)
         if any(cpu.reg_read(register) != value for register, value in kept.items()):
             raise StrayAccess("a register that the caller keeps was changed")
         for address, buffer in self._shared.values():

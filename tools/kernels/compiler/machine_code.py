@@ -1,6 +1,7 @@
 """The kernel for one processor, as blocks of machine code. Each block runs wherever it lies, and refers to no other."""
 
 import io
+import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -62,7 +63,7 @@ def _tool(name: str, text: str, *flags: str) -> bytes:
     return subprocess.run([program(name), *flags], input=text.encode(), stdout=subprocess.PIPE, check=True).stdout
 
 
-def _assemble(processor: Processor, assembly: str) -> bytes:
+def assemble(processor: Processor, assembly: str) -> bytes:
     built = _tool("llvm-mc", assembly, f"-triple={processor.triple}", *processor.flags, "-filetype=obj")
     elf = ELFFile(io.BytesIO(built))
     sections = [section for section in elf.iter_sections() if section["sh_size"]]
@@ -74,13 +75,22 @@ def _assemble(processor: Processor, assembly: str) -> bytes:
 
 def _by_hand(processor: Processor, assembly: str) -> bytes:
     symbols = "".join(f".equ {name}, {value}\n" for name, value in _SYMBOLS.items())
-    return _assemble(processor, symbols + assembly)
+    return assemble(processor, symbols + assembly)
+
+
+def _standing_alone_on_xtensa(assembly: str) -> str:
+    """L32R reaches only backwards, so the literals go just after the ENTRY, whose frame is rounded up to 16 bytes."""
+    literals = "".join(f"{label}: .long {value}\n" for label, value in re.findall(r"\.literal (\S+), (\S+)", assembly))
+    pool = f"j .Lstart\n.p2align 2\n{literals}.Lstart:" if literals else ""
+    code = re.sub(r"\.literal.*", "", assembly)
+    return re.sub(r"entry\s+a1, (\d+)", lambda entry: f"entry a1, {(int(entry[1]) + 15) & -16}\n{pool}", code)
 
 
 def assembly_of(processor: Processor, ir: str) -> str:
     target = (f"-mtriple={processor.triple}", *processor.flags)
     optimised = _tool("opt", ir, "-S", *_OPTIMISE, *target).decode()
-    return _tool("llc", optimised, *_GENERATE, *target).decode()
+    assembly = _tool("llc", optimised, *_GENERATE, *target).decode()
+    return _standing_alone_on_xtensa(assembly) if processor.triple == "xtensa" else assembly
 
 
 def blocks(processor: Processor, for_graphs: bool = False) -> list[Block]:
@@ -88,14 +98,14 @@ def blocks(processor: Processor, for_graphs: bool = False) -> list[Block]:
     if processor.run:
         run = _by_hand(processor, processor.run)
     else:
-        run = _assemble(processor, assembly_of(processor, llvm.run(*Reader(processor.machine).run(stages.run))))
+        run = assemble(processor, assembly_of(processor, llvm.run(*Reader(processor.machine).run(stages.run))))
     source, by_hand = (GRAPH_STAGES, processor.graph_stages) if for_graphs else (STAGES, processor.stages)
     found = [Block(ops, True, _by_hand(processor, assembly)) for ops, assembly in by_hand.items()]
     compiled: dict[bytes, Ops] = {}  # Ops whose copies come out the same share one.
     for function, ops in source.items():
         for op in sorted(set(ops).difference(*by_hand)):
             ir = llvm.stage(Reader(processor.machine, processor.functions).stage(function, op))
-            code = _assemble(processor, assembly_of(processor, ir))
+            code = assemble(processor, assembly_of(processor, ir))
             compiled[code] = (*compiled.get(code, ()), op)
     found += [Block(ops, False, code) for code, ops in compiled.items()]
     return [Block((), bool(processor.run), run), *sorted(found)]
