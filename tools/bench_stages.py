@@ -16,7 +16,7 @@ from tools.workloads import AWKWARD, STANDARD, quantized, random_network, typica
 
 
 def _cycles(backend: str, core: str, processor: Processor, models: dict[str, Model]) -> dict[str, int]:
-    source = modules.thumb(blocks(processor))
+    source = modules.machine_code(processor, blocks(processor))
     (call,) = (counted.call for counted in cost.CORES if counted.backend == backend)
     return {
         name: call + sum(EmulatedCore(core, backend, source).cycles_by_stage(model.data, typical_row(model)))

@@ -10,6 +10,8 @@ from tools.kernels.compiler.machine_code import blocks
 from tools.kernels.targets import TARGETS
 
 PACKAGE = ROOT / "device" / "uqff"
+_ENDINGS = {False: ".py", True: "_graph.py"}
+_ON_SMALL_FLASH = ("thumb_dsp", "thumb")  # These get a package list of their own.
 
 
 def _package_list(names: set[str]) -> str:
@@ -19,15 +21,26 @@ def _package_list(names: set[str]) -> str:
     return f'{{\n  "version": "{version}",\n  "urls": [\n{urls}\n  ]\n}}\n'
 
 
+def _only_for(backend: str, names: set[str]) -> set[str]:
+    """Without the other back ends, but for the Python one."""
+    others = [target.backend for target in TARGETS if target.backend not in (backend, "python")]
+    return names - {"closure.py", *(other + ending for other in others for ending in _ENDINGS.values())}
+
+
 def generated() -> dict[Path, str]:
     texts = {"targets.py": modules.targets()}
-    for for_graphs, ending in ((False, ".py"), (True, "_graph.py")):
+    for for_graphs, ending in _ENDINGS.items():
         texts["viper" + ending] = modules.viper_module(for_graphs=for_graphs)
         for backend, _, processor, _ in TARGETS:
             if processor:
-                texts[backend + ending] = modules.thumb(blocks(processor, for_graphs), for_graphs)
-    package_list = _package_list({*texts, *(path.name for path in PACKAGE.glob("*.py"))})
-    return {PACKAGE / name: text for name, text in texts.items()} | {PACKAGE.with_name("package.json"): package_list}
+                texts[backend + ending] = modules.machine_code(processor, blocks(processor, for_graphs), for_graphs)
+    names = {*texts, *(path.name for path in PACKAGE.glob("*.py"))}
+    lists = {"package.json": names} | {f"{own}-package.json": _only_for(own, names) for own in _ON_SMALL_FLASH}
+    return {
+        **{PACKAGE / name: text for name, text in texts.items()},
+        **{PACKAGE.with_name(name): _package_list(listed) for name, listed in lists.items()},
+        ROOT / "qff" / "board" / "inner_ops.py": modules.inner_ops(),
+    }
 
 
 if __name__ == "__main__":

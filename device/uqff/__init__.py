@@ -4,10 +4,10 @@ import gc
 import sys
 
 try:
-    from .layout import CLIPPED, DISTURBED, GRAPH, HEADER_SIZE, NOT_FINITE, OUT_OF_RANGE, WARMING_UP, Layout
+    from .layout import CLIPPED, DISTURBED, GRAPH, HEADER_SIZE, MAGIC, NOT_FINITE, OUT_OF_RANGE, WARMING_UP, Layout
 
     gc.collect()  # So that what the next modules keep lies close by, and a model's file finds room in one piece.
-    from .modules import heap_is_executable, if_supported
+    from .modules import KINDS, heap_is_executable, if_supported
     from .net import Net, RangeError
 
     gc.collect()
@@ -25,53 +25,69 @@ if TYPE_CHECKING:
 
 __all__ = ("CLIPPED", "DISTURBED", "NOT_FINITE", "OUT_OF_RANGE", "WARMING_UP", "RangeError", "load")
 
+_LEFT_OUT = "this copy of uqff lacks a stage that the model needs; deploy the model with qff, or copy all of uqff"
+
 
 def load(model: "Any", backend: str | None = None, inputs: "Sequence[str] | None" = None) -> Net:
     """Check a model, given as a path or a buffer, and make it ready to run on the fastest back end, or on this one."""
     # Modules come before the file: compiling needs room that it then gives back.
-    is_graph = _is_graph(model)
-    if is_graph and not if_supported("graph"):
-        raise ValueError("this copy of uqff runs only dense chains; deploy the model with qff, or copy all of uqff")
-    name, kernel = _import_backend(backend, "_graph" if is_graph else "")
+    kind = _kind(model)
+    if kind not in KINDS or (kind and not if_supported("graph")):
+        raise ValueError(_LEFT_OUT)
+    name, kernel = _import_backend(backend, kind)
     data = _read(model)
     if kernel.address(data) & 3:
         data = memoryview(bytearray(data))
-    net = Net(Layout(data), name, kernel)
+    file = Layout(data)
+    for stage in file.stages:
+        if name != "python" and stage.op not in kernel.OPS:
+            raise ValueError(_LEFT_OUT)
+    net = Net(file, name, kernel)
     if inputs is not None and tuple(inputs) != tuple(net.input_names):
         raise ValueError("the model's inputs are %r, not %r" % (tuple(net.input_names), tuple(inputs)))
     return net
 
 
-def backends(platform: str, mpy: int) -> tuple[str, ...]:
-    """Those that suit the processor behind this ``sys.platform`` and ``sys.implementation._mpy``, fastest first."""
+def backends(platform: str, mpy: int, machine: str = "") -> tuple[str, ...]:
+    """Those that suit this ``sys.platform``, and ``sys.implementation``'s ``_mpy`` and ``_machine``, fastest first."""
     # Under Linux machine code lies outside the heap, where a stub could not keep its model alive.
     arch = 0 if platform == "linux" else mpy >> 10 & 15
-    return tuple([name for name in BACKENDS if name not in ARCHS or arch in ARCHS[name]])
+    found = [name for name in BACKENDS if name not in ARCHS or arch in ARCHS[name]]
+    # The ESP32-S2 has the arch of the others without their MAC16, so only the chip's name can tell.
+    chip = machine.split(" with ")[-1].replace("-", "").upper()
+    has_mac16 = "S2" not in machine.upper() and (chip == "ESP32" or chip[:7] in ("ESP32S3", "ESP32PI"))
+    return tuple([name for name in found if has_mac16 or name != "xtensa_mac16"])
 
 
-def _import_backend(wanted: str | None, suffix: str) -> "tuple[str, Any]":
-    suitable = backends(sys.platform, getattr(sys.implementation, "_mpy", 0))
-    if "thumb" in suitable and not heap_is_executable(id(sys.modules[__name__]), sys.implementation._machine):
+def _import_backend(wanted: str | None, kind: str) -> "tuple[str, Any]":
+    machine = getattr(sys.implementation, "_machine", "")
+    suitable = backends(sys.platform, getattr(sys.implementation, "_mpy", 0), machine)
+    if "thumb" in suitable and not heap_is_executable(id(sys.modules[__name__]), machine):
         suitable = ("python",)
     for name in suitable:
-        # The stub's module comes first, as it fails quickly where there is no assembler.
-        if wanted in (None, name) and (not name.startswith("thumb") or if_supported("stub")):
+        if wanted in (None, name):
             # Thumb's MemoryError is the heap's. Elsewhere native code may have a small memory of its own.
-            kernel = if_supported(name + suffix, or_no_room=not wanted and name != "python" and "thumb" not in suitable)
+            kernel = if_supported(name + kind, or_no_room=not wanted and name != "python" and "thumb" not in suitable)
             if kernel:
                 return name, kernel
-    raise ValueError("the back end %r is not available on this board" % wanted)
+    if not wanted:
+        raise ValueError("this copy of uqff has no back end that the board can run; deploy the model again")
+    hint = ", or was left out: see qff deploy --whole" if wanted in suitable else ""
+    raise ValueError("the back end %r is not available on this board%s" % (wanted, hint))
 
 
 def _is_path(model: "Any") -> bool:
     return isinstance(model, str) or hasattr(model, "__fspath__")
 
 
-def _is_graph(model: "Any") -> bool:
+def _kind(model: "Any") -> str:
     if _is_path(model):
         with open(model, "rb") as file:
             model = file.read(HEADER_SIZE + 1)
-    return GRAPH in tuple(memoryview(model)[HEADER_SIZE : HEADER_SIZE + 1])
+    start = bytes(memoryview(model)[: HEADER_SIZE + 1])
+    if start[:4] != MAGIC or len(start) <= HEADER_SIZE:
+        return KINDS[0]  # The parser will refuse it.
+    return "_graph" if start[HEADER_SIZE] == GRAPH else ""
 
 
 def _read(model: "Any") -> memoryview:

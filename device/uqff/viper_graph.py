@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from .layout import Layout
 
+OPS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24)
+
 
 @micropython.viper
 def address(buffer: ptr8) -> uint:

@@ -71,7 +71,9 @@ def test_machine_code_runs_without_the_stages_that_a_model_lacks(target):
     every_block = blocks(target.processor)
     needed = [block for block in every_block if not block.ops or ops & set(block.ops)]
     assert len(needed) == 1 + len(ops) < len(every_block)
-    net = EmulatedCore(target.board.core, target.backend, modules.thumb(needed)).load(model.data)
+    net = EmulatedCore(target.board.core, target.backend, modules.machine_code(target.processor, needed)).load(
+        model.data
+    )
     assert answers_of(net, rows) == expected
 
 

@@ -7,8 +7,6 @@ import mpy_cross
 import pytest
 
 from tools.generate_kernels import PACKAGE, generated
-from tools.kernels.compiler.machine_code import blocks, link
-from tools.kernels.targets import CORES, TARGETS
 
 
 def test_checked_in_kernels_are_current():
@@ -30,16 +28,6 @@ def compiled_by(release, march, module, folder):
 @pytest.mark.parametrize("module", ["viper.py", "viper_graph.py"])
 def test_viper_compiles_for_the_esp32(release, module, tmp_path):
     assert compiled_by(release, "xtensawin", module, tmp_path).startswith(b"M")
-
-
-@pytest.mark.parametrize(
-    "target", [target for target in TARGETS if target.processor], ids=lambda target: target.backend
-)
-@pytest.mark.parametrize("for_graphs", [False, True])
-def test_the_oldest_assembler_gives_the_same_machine_code(target, for_graphs, tmp_path):
-    code, _ = link(blocks(target.processor, for_graphs))
-    module = f"{target.backend}{'_graph' * for_graphs}.py"
-    assert code in compiled_by("archive/v1.19", CORES[target.board.core].march, module, tmp_path)
 
 
 @pytest.mark.parametrize("module", ["viper.py", "viper_graph.py", "decide_viper.py"])

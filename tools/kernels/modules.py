@@ -1,47 +1,39 @@
 """The text of the generated modules in device/uqff."""
 
-import struct
+import base64
 import textwrap
 from collections.abc import Collection
 
 from tools.kernels import stages
+from tools.kernels.by_hand.gates import gate_of
 from tools.kernels.compiler import viper
 from tools.kernels.compiler.front import OP, Reader
-from tools.kernels.compiler.machine_code import Block, link
+from tools.kernels.compiler.machine_code import Block, Processor
 from tools.kernels.language import GRAPH_STAGES, STAGES, Machine
 from tools.kernels.records import Words
 from tools.kernels.targets import TARGETS
+from uqff.graph import END
 
-_NUMBER_BYTES = 3  # The most that is always a small integer. An import takes as long as it has numbers.
-_LINE_BYTES = 13 * _NUMBER_BYTES
-_STATEMENT_BYTES = 4 * _LINE_BYTES  # A short statement is parsed in the gaps of the heap, which leaves the rest whole.
-_BL_HIGH, _BL_LOW = 0xF000, 0xF800
-_MOV_R0_LR = b"\x70\x46"
+_LINE_BYTES = 78
+_PIECE_BYTES = 4 * _LINE_BYTES  # A short literal is parsed in the gaps of the heap, which leaves the rest whole.
+_BATCH = "_batch"
 _OP_NAMES = """
     floats_in counts_in dense8 dense16 clamp table s_curve softmax finish floats_out counts_out
     graph sum product maximum normalise move repeat end
     dense8_batch dense16_batch sum_batch product_batch maximum_batch normalise_batch
 """
 
-_THUMB = """import micropython
+_MACHINE_CODE = """# fmt: off
+from binascii import a2b_base64 as decode
 
-from . import {native}
-from .stub import address as address
-from .stub import binder
+from .{imports[0]}
+from .{imports[1]}
+from .{imports[2]}
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from _native import data, uint
-
-
-# fmt: off
-@micropython.asm_thumb
-def _code() -> uint:  # type: ignore[return]
-{statements}
-
-
-bind = binder(_code, {native},
-{starts})
+kernel = Kernel(
+    STATE, fill_state, address, runner, MODE,
+{blocks}
+)
 """
 
 _VIPER = """# fmt: off
@@ -60,6 +52,8 @@ if TYPE_CHECKING:
     from _native import ptr8, ptr16, ptr32, uint
 
     from .layout import Layout
+
+OPS = {ops}
 
 
 @micropython.viper
@@ -92,16 +86,11 @@ def _pieces(code: bytes, size: int) -> list[bytes]:
     return [code[at : at + size] for at in range(0, len(code), size)]
 
 
-def _data(code: bytes, comment: str) -> str:
-    lines, whole = [f"    # {comment}"], len(code) - len(code) % _NUMBER_BYTES
-    for statement in _pieces(code[:whole], _STATEMENT_BYTES):
-        lines.append(f"    data({_NUMBER_BYTES},")
-        for line in _pieces(statement, _LINE_BYTES):
-            lines.append("".join(f"0x{number[::-1].hex()}," for number in _pieces(line, _NUMBER_BYTES)))
-        lines.append("    )")
-    if rest := code[whole:]:
-        lines.append(f"    data({len(rest)}, 0x{rest[::-1].hex()})")
-    return "\n".join(lines)
+def _block(ops: tuple[int, ...], code: bytes, comment: str) -> str:
+    """Padded, so that the next starts at a word."""
+    pieces = _pieces(code + bytes(-len(code) % 4), _PIECE_BYTES)
+    literals = ("\n".join(str(base64.b64encode(line)) for line in _pieces(piece, _LINE_BYTES)) for piece in pieces)
+    return f"    # {comment}\n    ({ops}, " + ", ".join(f"decode(\n{literal})" for literal in literals) + "),"
 
 
 def op_name(op: int) -> str:
@@ -120,15 +109,18 @@ def _title(block: Block) -> str:
     return (", ".join(map(op_name, block.ops)) or "run") + (", by hand" if block.by_hand else "")
 
 
-def thumb(blocks: list[Block], for_graphs: bool = False) -> str:
-    """One assembler function holds all the blocks. It calls its own end, and so returns where they start."""
-    code, starts = link(blocks)
-    call_end = struct.pack("<HH", _BL_HIGH | len(code) >> 12, _BL_LOW | (len(code) >> 1) & 0x7FF)
-    statements = [_data(call_end, "bl end"), *(_data(block.code, _title(block)) for block in blocks)]
-    statements.append(_data(_MOV_R0_LR, "end: mov r0, lr"))
-    numbers = textwrap.fill(str(starts), width=110, initial_indent="    ", subsequent_indent="    ")
-    text = _THUMB.format(statements="\n".join(statements), native=_native(for_graphs), starts=numbers)
-    return heading(f"{_source(for_graphs)} and by_hand") + text
+def machine_code(processor: Processor, blocks: list[Block], for_graphs: bool = False) -> str:
+    """``blocks`` start with ``run``."""
+    gate = gate_of(processor)
+    texts = [_block((), gate.code(processor), "the gate")]
+    texts += [_block(block.ops, block.code, _title(block)) for block in blocks]
+    imports = [
+        "machine_code import Kernel",
+        f"{_native(for_graphs)} import STATE, fill_state",
+        f"{gate.binding} import MODE, address, runner",
+    ]
+    text = _MACHINE_CODE.format(imports=sorted(imports), blocks="\n".join(texts))
+    return heading(f"{_source(for_graphs)} and by_hand") + text.replace("'", '"')
 
 
 def viper_module(ops: Collection[int] | None = None, for_graphs: bool = False) -> str:
@@ -141,7 +133,10 @@ def viper_module(ops: Collection[int] | None = None, for_graphs: bool = False) -
     }
     body = viper.function_body(*Reader(machine).run(stages.run), trees)
     return heading(_source(for_graphs)) + _VIPER.format(
-        native=_native(for_graphs), state=viper.STATE.name, body=textwrap.indent(body, " " * 8)
+        native=_native(for_graphs),
+        ops=tuple(sorted(op for own in trees for op in own)),
+        state=viper.STATE.name,
+        body=textwrap.indent(body, " " * 8),
     )
 
 
@@ -150,3 +145,15 @@ def targets() -> str:
     archs = {target.backend: target.archs for target in TARGETS if target.archs}
     text = f"BACKENDS = {backends}  # Fastest first.\nARCHS = {archs}  # The others suit any firmware.\n"
     return heading("tools/kernels/targets.py") + text.replace("'", '"')
+
+
+def inner_ops() -> str:
+    names = _OP_NAMES.split()
+    needed_by = {
+        op: names.index(name.removesuffix(_BATCH)) if name.endswith(_BATCH) else None
+        for op, name in enumerate(names)
+        if op > END
+    }
+    lines = "".join(f"    {op}: {user},  # {op_name(op)}\n" for op, user in needed_by.items())
+    comment = "# The ops that no file holds, and the op that needs each. None is any graph."
+    return heading("tools/kernels/modules.py") + f"{comment}\nNEEDED_BY: dict[int, int | None] = {{\n{lines}}}\n"

@@ -1,5 +1,6 @@
 """Runs a back end's machine code in a sandbox, bound by uqff's own Python."""
 
+import re
 import struct
 from array import array
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from tools.kernels.records import State
 from tools.kernels.targets import CORES
 from tools.rigs.cycles import Meter
 from tools.rigs.mpy import native_functions
-from tools.rigs.sandbox import Sandbox
+from tools.rigs.sandbox import Sandbox, StrayAccess
 from uqff.layout import STAGE_SIZE, Layout
 from uqff.net import Net
 
@@ -37,6 +38,16 @@ def _execute(source: str, **replacements: Any) -> dict[str, Any]:
     scope |= replacements
     exec(source, scope)
     return scope
+
+
+def _without_imports(module: str) -> str:
+    return re.sub(r"(?m)^from .*", "", _source(module))
+
+
+def _small_integer(word: int) -> int:
+    if not word & 1 or word >> 31:
+        raise StrayAccess("the gate's answer is no small integer")
+    return word >> 1
 
 
 def _native_as_on_a_board(file: Layout) -> Any:
@@ -63,7 +74,7 @@ class EmulatedCore:
 
     def bind(self, *arguments: Any) -> Run:
         source = self._source or _source(self._backend + "_graph" * bool(self._file.graph))
-        return (self._bind_viper if self._backend == "viper" else self._bind_thumb)(source, arguments)
+        return (self._bind_viper if self._backend == "viper" else self._bind_machine_code)(source, arguments)
 
     def cycles_by_stage(self, data: bytes, row: NDArray[Any]) -> list[int]:
         """Of one run of this model, for each stage that runs. A stage lasts until the next one's op is last read."""
@@ -114,18 +125,30 @@ class EmulatedCore:
     def _last_function(self, source: str) -> int:
         return self._sandbox.place(native_functions(source, CORES[self._core].march)[-1], executable=True)
 
-    def _bind_thumb(self, source: str, arguments: tuple[Any, ...]) -> Run:
+    def _stub(self) -> dict[str, Any]:
         def assemble(text: str, scope: dict[str, Any]) -> None:
             function = self._last_function(text)
             scope["run"] = lambda: self._sandbox.call(function)
 
-        stub = _execute(_source("stub"), exec=assemble)
-        stub["address"] = self._address
-        code = self._last_function(source)
-        natives = dict.fromkeys(("native", "native_graph"), _native_as_on_a_board(self._file))
-        bind = source[source.rindex("bind = ") :]
-        module = _execute(bind, binder=stub["binder"], _code=lambda: self._sandbox.call(code), **natives)
-        return module["bind"](*arguments)
+        return _execute(_source("stub"), exec=assemble)
+
+    def _import_code(self, pieces: list[bytes]) -> Callable[[int, object], Run]:
+        """As the firmware would: the gate gets its arguments as an array of objects, and answers with one."""
+        gate = self._sandbox.place(b"".join(pieces), executable=True)
+
+        def close(state: int, _owner: object) -> Run:
+            arguments = self._words(state << 1 | 1, 0)
+            return lambda: _small_integer(self._sandbox.call(gate, 0, 2, 0, arguments))
+
+        return close
+
+    def _bind_machine_code(self, source: str, arguments: tuple[Any, ...]) -> Run:
+        binding = self._stub() if "from .stub " in source else _execute(_without_imports("closure"), array=array)
+        binding["address"] = self._address
+        loader = _execute(_source("machine_code").replace("from os import mount, umount", "pass"))
+        loader["import_code"] = self._import_code
+        names = {**binding, **vars(_native_as_on_a_board(self._file)), "Kernel": loader["Kernel"]}
+        return _execute(re.sub(r"(?m)^from \..*", "", source), **names)["kernel"].commit().bind(*arguments)
 
     def _bind_viper(self, source: str, arguments: tuple[Any, ...]) -> Run:
         sandbox, kernel = self._sandbox, self._last_function(source)

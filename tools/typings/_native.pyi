@@ -1,10 +1,8 @@
-"""The names that viper and the inline assembler supply, for the type checker."""
+"""The names that viper supplies, for the type checker."""
 
 from typing import Any
 
 uint = int
-
-def data(size: int, *values: int) -> None: ...
 
 class _Pointer:
     def __init__(self, address: Any) -> None: ...

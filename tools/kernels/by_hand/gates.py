@@ -1,0 +1,54 @@
+"""The start of a kernel, which MicroPython calls as it would viper: ``gate(function, count, keywords, arguments)``.
+
+The first argument is a small integer, a quarter of the state's address. The gate calls ``run``, which follows it, and
+returns the status as a small integer. Given 0, it returns a quarter of the address of ``run`` instead.
+"""
+
+from typing import NamedTuple
+
+from tools.kernels.compiler.machine_code import Processor, _assemble
+
+
+class Gate(NamedTuple):
+    binding: str  # The module of uqff that binds such a kernel to a model.
+    assembly: str
+
+    def code(self, processor: Processor) -> bytes:
+        return _assemble(processor, self.assembly)
+
+
+_GATES = {
+    # Only the address: a stub calls run more cheaply.
+    "thumb": Gate("stub", "adr r0, 1f; lsrs r0, r0, #1; adds r0, #1; bx lr; .p2align 2; 1:"),
+    "riscv32": Gate(
+        "closure",
+        """
+        lw a0, 0(a3); addi a0, a0, -1; beqz a0, 1f
+        slli a0, a0, 1; addi sp, sp, -16; sw ra, 12(sp); jal 3f
+        lw ra, 12(sp); addi sp, sp, 16; slli a0, a0, 1; addi a0, a0, 1; ret
+    1:  jal a0, 2f
+    2:  addi a0, a0, 3f - 2b; srli a0, a0, 1; addi a0, a0, 1; ret
+        .p2align 2
+    3:
+        """,
+    ),
+    # Only a call can read the program counter. A windowed one would lose its top bits.
+    "xtensa": Gate(
+        "closure",
+        """
+        entry a1, 32; l32i a10, a5, 0; addi a10, a10, -1; beqz a10, 1f
+        slli a10, a10, 1; call8 4f
+        slli a2, a10, 1; addi a2, a2, 1; retw
+    1:  or a3, a0, a0; call0 3f
+    2:  .p2align 2
+    3:  addi a2, a0, 4f - 2b; or a0, a3, a3; srli a2, a2, 1; addi a2, a2, 1; retw
+        .p2align 2
+    4:
+        """,
+    ),
+}
+
+
+def gate_of(processor: Processor) -> Gate:
+    (gate,) = (gate for family, gate in _GATES.items() if processor.triple.startswith(family))
+    return gate
