@@ -10,7 +10,7 @@ import click
 
 from qff.model import Model
 from tools.environment import ROOT
-from tools.kernels.targets import CORES, TARGETS
+from tools.kernels.targets import CORES, SANDBOX_OF, TARGETS
 from tools.rigs.board import Board
 from tools.rigs.interpreters import boot
 
@@ -33,7 +33,7 @@ def require_firmware(firmware: dict[str, Any]) -> None:
 
 def backends_to_time(core: str) -> list[str]:
     """The core's own, and those for any core."""
-    return [target.backend for target in TARGETS if not target.board or target.board.core == core]
+    return [target.backend for target in TARGETS if not target.archs or SANDBOX_OF[target.backend] == core]
 
 
 def boot_with(firmware: Path, core: str, model: Model) -> Board:

@@ -5,15 +5,15 @@ import pytest
 
 import qff
 from tests.examples import EXAMPLES
-from tools.kernels.targets import CORES, TARGETS, backends_on
+from tools.kernels.targets import CORES, SANDBOX_OF, TARGETS, backends_on
 from tools.rigs.interpreters import run_script
 
-# QFF_FIRMWARE="m0=m0.elf m4=m4.elf" adds firmware images to the rigs.
+# QFF_FIRMWARE="m0=m0.elf m4=m4.elf rv32=rv32.elf" adds firmware images to the rigs.
 FIRMWARE = os.environ.get("QFF_FIRMWARE", "").split()
 PORTABLE = [target.backend for target in TARGETS if not target.archs]
 BACKENDS = {"unix": PORTABLE, "oldest": PORTABLE, "wasm": ["python"], **{core: backends_on(core) for core in CORES}}
 RIGS = ["unix", "oldest", "wasm", *FIRMWARE]
-EMULATED = [(target.board.core, target.backend) for target in TARGETS if target.board]
+EMULATED = [(SANDBOX_OF[target.backend], target.backend) for target in TARGETS if target.processor]
 EMULATED += [(core, "viper") for core in CORES]
 PRELUDE = """
 import gc, json, micropython, uqff

@@ -41,10 +41,29 @@ def test_load_picks_the_fastest_back_end_and_keeps_only_that(rig, on_board):
 
 
 @pytest.mark.parametrize(
-    ("arch", "fastest"), [(0, "viper"), (4, "thumb"), (6, "thumb"), (7, "thumb_dsp"), (8, "thumb_dsp"), (10, "viper")]
+    ("arch", "fastest"),
+    [(0, "viper"), (4, "thumb"), (6, "thumb"), (7, "thumb_dsp"), (8, "thumb_dsp"), (9, "viper"), (11, "rv32")],
 )
 def test_only_cores_with_dsp_instructions_are_offered_them(arch, fastest):
     assert uqff.backends("any", arch << 10 | 0x306)[0] == fastest
+
+
+@pytest.mark.parametrize(
+    ("machine", "has_mac16"),
+    [
+        ("ESP32 module with ESP32", True),
+        ("TinyPICO with ESP32-PICO-D4", True),
+        ("ESP32S3 module (spiram) with ESP32S3", True),
+        ("FeatherS3 with ESP32-S3", True),
+        ("Generic ESP32S2 module with ESP32S2", False),
+        ("LOLIN_S2_MINI with ESP32-S2FN4R2", False),
+        ("My S2 board with ESP32", False),
+        ("ESP32 module with ESP32-X9", False),
+        ("", False),
+    ],
+)
+def test_only_chips_known_to_have_mac16_are_offered_it(machine, has_mac16):
+    assert uqff.backends("esp32", 0x2B06, machine) == ("xtensa_mac16",) * has_mac16 + ("xtensa", "viper", "python")
 
 
 def test_a_back_end_precompiled_for_other_firmware_is_passed_over(on_board, tmp_path):

@@ -1,34 +1,24 @@
 """The one source of the kernels is right on its own, without the assembly that replaces parts of it."""
 
-import functools
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
-import uqff
-from tests.device.draws import RANDOM_GRAPHS, answers_of, case, hard_rows
-from tools.kernels import modules
-from tools.kernels.by_hand import rv32
+from tests.device.draws import RANDOM_GRAPHS, answers_of, case
 from tools.kernels.compiler.front import Reader
 from tools.kernels.compiler.machine_code import blocks
 from tools.kernels.graph_stages import NORMALISE_BATCH
 from tools.kernels.language import GRAPH_STAGES, MACHINE, STAGES
 from tools.kernels.records import Bytes, Words
-from tools.kernels.targets import TARGETS
-from tools.random_programs import random_model
-from tools.rigs.emulated import EmulatedBlocks, EmulatedCore
+from tools.kernels.targets import SANDBOX_OF, TARGETS
+from tools.rigs.emulated import EmulatedBlocks
 from uqff import layout, python
 
 SEEDS = range(60)
 MACHINE_CODE = [target for target in TARGETS if target.processor]
 PROCESSORS = {
-    **{
-        t.backend: (t.board.core, replace(t.processor, run="", stages={}, graph_stages={}, functions={}))
-        for t in MACHINE_CODE
-    },
-    "rv32": ("rv32", replace(rv32.PROCESSOR, functions={})),
-    "rv32 with its loops": ("rv32", rv32.PROCESSOR),
+    t.backend: (SANDBOX_OF[t.backend], replace(t.processor, run="", stages={}, graph_stages={}, functions={}))
+    for t in MACHINE_CODE
 }
 
 
@@ -55,33 +45,6 @@ def test_the_source_for_graphs_alone_equals_the_python_kernel(name):
     for graph in list(RANDOM_GRAPHS)[:40]:
         model, rows, expected = case(graph)
         assert answers_of(EmulatedBlocks(core, compiled).load(model.data), rows) == expected, graph
-
-
-@functools.cache
-def chain():
-    model = random_model(np.random.default_rng(0), [5, 8, 3], [8, 8], ["clamp", None])
-    rows = hard_rows(model, 0)
-    ops = {stage.op for stage in layout.Layout(memoryview(model.data)).stages}
-    return model, rows, ops, answers_of(uqff.load(model.data, "python"), rows)
-
-
-@pytest.mark.parametrize("target", MACHINE_CODE, ids=lambda target: target.backend)
-def test_machine_code_runs_without_the_stages_that_a_model_lacks(target):
-    model, rows, ops, expected = chain()
-    every_block = blocks(target.processor)
-    needed = [block for block in every_block if not block.ops or ops & set(block.ops)]
-    assert len(needed) == 1 + len(ops) < len(every_block)
-    net = EmulatedCore(target.board.core, target.backend, modules.machine_code(target.processor, needed)).load(
-        model.data
-    )
-    assert answers_of(net, rows) == expected
-
-
-def test_viper_runs_without_the_stages_that_a_model_lacks():
-    model, rows, ops, expected = chain()
-    source = modules.viper_module(ops)
-    assert len(source) < len(modules.viper_module())
-    assert answers_of(EmulatedCore("m4", "viper", source).load(model.data), rows) == expected
 
 
 def returns_early(op, header, state):

@@ -9,7 +9,7 @@ import pytest
 
 import qff
 import uqff
-from tests.device.conftest import FIRMWARE
+from tests.device.conftest import FIRMWARE, backends_of
 from tools.generate_kernels import PACKAGE
 from tools.rigs.interpreters import boot, copy_uqff
 from uqff.modules import heap_is_executable
@@ -17,6 +17,7 @@ from uqff.modules import heap_is_executable
 ALLOCATING = (ast.Tuple, ast.List, ast.Dict, ast.Set, ast.Slice, ast.comprehension, ast.JoinedStr, ast.Starred, ast.Div)
 NO_ROOM = "raise MemoryError('memory allocation failed, allocating 500 bytes for native code')"
 STM32F429_HEAP = 0xD0000000
+CORTEX_M = [rig for rig in FIRMWARE if "thumb" in backends_of(rig)]
 
 
 @pytest.mark.parametrize("module", ["python.py", "python_graph.py", "decide.py"])
@@ -75,7 +76,7 @@ def test_which_heaps_can_be_executed(address, machine, executable):
     assert heap_is_executable(address, machine) == executable
 
 
-@pytest.mark.parametrize("rig", FIRMWARE, ids=lambda rig: rig.partition("=")[0])
+@pytest.mark.parametrize("rig", CORTEX_M, ids=lambda rig: rig.partition("=")[0])
 def test_a_heap_that_cannot_be_executed_gets_no_native_code(rig, models, tmp_path):
     models["fault"].save(tmp_path / "fault.qff")
     core, firmware = rig.split("=")

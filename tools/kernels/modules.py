@@ -2,7 +2,6 @@
 
 import base64
 import textwrap
-from collections.abc import Collection
 
 from tools.kernels import stages
 from tools.kernels.by_hand.gates import gate_of
@@ -123,13 +122,11 @@ def machine_code(processor: Processor, blocks: list[Block], for_graphs: bool = F
     return heading(f"{_source(for_graphs)} and by_hand") + text.replace("'", '"')
 
 
-def viper_module(ops: Collection[int] | None = None, for_graphs: bool = False) -> str:
-    """With the stages for these ops, or for all."""
+def viper_module(for_graphs: bool = False) -> str:
     machine = Machine(code=Words, divides=True, counts_leading_zeros=False)
     trees = {
         own: Reader(machine).stage(function, OP if len(own) > 1 else own[0])
         for function, own in (GRAPH_STAGES if for_graphs else STAGES).items()
-        if ops is None or set(own) & set(ops)
     }
     body = viper.function_body(*Reader(machine).run(stages.run), trees)
     return heading(_source(for_graphs)) + _VIPER.format(
@@ -143,7 +140,7 @@ def viper_module(ops: Collection[int] | None = None, for_graphs: bool = False) -
 def targets() -> str:
     backends = tuple(target.backend for target in TARGETS)
     archs = {target.backend: target.archs for target in TARGETS if target.archs}
-    text = f"BACKENDS = {backends}  # Fastest first.\nARCHS = {archs}  # The others suit any firmware.\n"
+    text = f"# Fastest first.\nBACKENDS = {backends}\n# The others suit any firmware.\nARCHS = {archs}\n"
     return heading("tools/kernels/targets.py") + text.replace("'", '"')
 
 

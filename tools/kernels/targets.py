@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tools.kernels.by_hand import cortex_m0, cortex_m0_graph, cortex_m4, cortex_m4_graph
+from tools.kernels.by_hand import cortex_m0, cortex_m0_graph, cortex_m4, cortex_m4_graph, rv32, xtensa
 from tools.kernels.compiler.machine_code import Processor
 from tools.kernels.language import Machine, Record
 
@@ -66,9 +66,15 @@ TARGETS = (
         ),
         board=Board("RP2040", "m0", 125),
     ),
+    Target("rv32", archs=(11,), processor=rv32.PROCESSOR),
+    Target("xtensa_mac16", archs=(10,), processor=xtensa.PROCESSOR_MAC16),  # uqff.backends also asks for the chip.
+    Target("xtensa", archs=(10,), processor=xtensa.PROCESSOR),
     Target("viper"),
     Target("python"),
 )
+
+# The sandbox that runs each back end's machine code.
+SANDBOX_OF = {"thumb_dsp": "m4", "thumb": "m0", "rv32": "rv32", "xtensa_mac16": "esp32", "xtensa": "esp32s2"}
 
 
 def backends_on(core: str) -> list[str]:

@@ -20,6 +20,8 @@ from tools.kernels.targets import CORES
 from tools.rigs.cycles import Meter
 from tools.rigs.mpy import native_functions
 from tools.rigs.sandbox import Sandbox, StrayAccess
+from tools.rigs.sandbox_xtensa import CPUS as XTENSA_CPUS
+from tools.rigs.sandbox_xtensa import XtensaSandbox
 from uqff.layout import STAGE_SIZE, Layout
 from uqff.net import Net
 
@@ -64,7 +66,7 @@ class EmulatedCore:
 
     def __init__(self, core: str, backend: str, source: str = "") -> None:
         self._core, self._backend, self._source = core, backend, source
-        self._sandbox = Sandbox(core)
+        self._sandbox: Any = XtensaSandbox(core) if core in XTENSA_CPUS else Sandbox(core)
         self._entries = range(0)  # Viper has none, so all the cycles of its graphs go to their first stage.
 
     def load(self, data: bytes) -> Net:

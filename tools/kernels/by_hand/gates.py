@@ -6,7 +6,7 @@ returns the status as a small integer. Given 0, it returns a quarter of the addr
 
 from typing import NamedTuple
 
-from tools.kernels.compiler.machine_code import Processor, _assemble
+from tools.kernels.compiler.machine_code import Processor, assemble
 
 
 class Gate(NamedTuple):
@@ -14,7 +14,7 @@ class Gate(NamedTuple):
     assembly: str
 
     def code(self, processor: Processor) -> bytes:
-        return _assemble(processor, self.assembly)
+        return assemble(processor, self.assembly.replace(";", "\n"))
 
 
 _GATES = {
@@ -23,12 +23,12 @@ _GATES = {
     "riscv32": Gate(
         "closure",
         """
-        lw a0, 0(a3); addi a0, a0, -1; beqz a0, 1f
+        lw a0, 0(a3); addi a0, a0, -1; beqz a0, 2f
         slli a0, a0, 1; addi sp, sp, -16; sw ra, 12(sp); jal 3f
         lw ra, 12(sp); addi sp, sp, 16; slli a0, a0, 1; addi a0, a0, 1; ret
-    1:  jal a0, 2f
-    2:  addi a0, a0, 3f - 2b; srli a0, a0, 1; addi a0, a0, 1; ret
+    1:  srli a0, a0, 1; addi a0, a0, 1; ret
         .p2align 2
+    2:  jal a0, 1b
     3:
         """,
     ),
@@ -36,14 +36,14 @@ _GATES = {
     "xtensa": Gate(
         "closure",
         """
-        entry a1, 32; l32i a10, a5, 0; addi a10, a10, -1; beqz a10, 1f
-        slli a10, a10, 1; call8 4f
+        entry a1, 32; l32i a10, a5, 0; addi a10, a10, -1; beqz a10, 2f
+        slli a10, a10, 1; call8 3f
         slli a2, a10, 1; addi a2, a2, 1; retw
-    1:  or a3, a0, a0; call0 3f
-    2:  .p2align 2
-    3:  addi a2, a0, 4f - 2b; or a0, a3, a3; srli a2, a2, 1; addi a2, a2, 1; retw
         .p2align 2
-    4:
+    1:  addi a2, a0, 3; or a0, a3, a3; srli a2, a2, 2; slli a2, a2, 1; addi a2, a2, 1; retw
+    2:  or a3, a0, a0; call0 1b
+        .p2align 2
+    3:
         """,
     ),
 }
