@@ -88,6 +88,12 @@ PROCESSOR = Processor(
     "riscv32",
     ("-mcpu=rocket-rv32", "-mattr=+m,+c,-relax"),  # Rocket's schedule keeps a load away from its use.
     Machine(code=Record("h"), divides=True, counts_leading_zeros=False),
-    functions={**unrolled.REPLACEMENTS, stages.multiply_add: _multiply_add, unrolled.wide_values: _wide_values},
+    functions={
+        **unrolled.REPLACEMENTS,
+        stages.multiply_add: _multiply_add,
+        unrolled.wide_values: _wide_values,
+        unrolled.times_fraction: InlineAssembly("slli $0, $2, 16; mulh $0, $1, $0", "=&r,r,r"),
+    },
+    thorough=True,
     alignment=4,
 )

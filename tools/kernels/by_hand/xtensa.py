@@ -5,10 +5,11 @@ touch SAR, which LLVM may keep a shift in.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tools.kernels import stages, unrolled
 from tools.kernels.compiler.machine_code import Processor
-from tools.kernels.language import InlineAssembly, Machine, Pointer, Record, Replacements
+from tools.kernels.language import InlineAssembly, Machine, Pointer, Record
 from tools.kernels.records import Bytes, Rescale
 from tools.kernels.stages import SIGN_BIT, TILE_BYTES, WEIGHT_EXCESS_BITS
 from tools.kernels.unrolled import store_rescaled, wide_total
@@ -80,68 +81,74 @@ def _wide_values(weight: Pointer, code: Pointer, columns: int, code_sum: int, va
 def _pass(offset: int, high_bytes: bool = False) -> str:
     """MAC16 has one accumulator, so each row takes a pass over the words at this offset in the tiles.
 
-    It takes the weights in $8, the word before the codes in $9, their end in $10, and the columns in $11.
-    It leaves the weights' end in $0, and changes $5 to $7. Each tile loads the next one's operands, so it reads a word
-    past the codes, and into the records after the weights.
+    It takes the weights in $6, the word before the codes in $7, their end in $8, and the columns in $9. It leaves the
+    weights' end in $0, and changes $3 to $5. Each tile loads the next one's operands, so it reads a word past the
+    codes, and into the records after the weights.
     """
 
     def tiles(count: int) -> str:
-        lines, word, following = [], "$6", "$7"
+        lines, word, following = [], "$4", "$5"
         for number in range(count):
             lines.append(f"l32i {following}, $0, {TILE_BYTES * (number + 1) + offset}")
-            lines.append(f"mula.da.ll m0, {word}; mula.da.hh.ldinc m0, $5, m0, {word}")
+            lines.append(f"mula.da.ll m0, {word}; mula.da.hh.ldinc m0, $3, m0, {word}")
             if high_bytes or count == 1:
-                lines.append("and $6, $7, $12" if high_bytes else "mov.n $6, $7")
+                lines.append("and $4, $5, $10" if high_bytes else "mov.n $4, $5")
             else:
                 word, following = following, word
         return "; ".join([*lines, f"addi $0, $0, {count * TILE_BYTES}"])
 
-    rest = "".join(f"bbci $11, {bit + 1}, 1f; {tiles(1 << bit)}\n1:\n" for bit in range(_TILES.bit_length() - 1))
+    rest = "".join(f"bbci $9, {bit + 1}, 1f; {tiles(1 << bit)}\n1:\n" for bit in range(_TILES.bit_length() - 1))
     return f"""
-        l32i $6, $8, {offset}; mov.n $5, $9; ldinc m0, $5; mov.n $0, $8; {"and $6, $6, $12" * high_bytes}
+        l32i $4, $6, {offset}; mov.n $3, $7; ldinc m0, $3; mov.n $0, $6; {"and $4, $4, $10" * high_bytes}
         {rest}
-        beq $5, $10, 2f
-    1:  {tiles(_TILES)}; bne $5, $10, 1b
+        beq $3, $8, 2f
+    1:  {tiles(_TILES)}; bne $3, $8, 1b
     2:
     """
 
 
-def _passes(text: str) -> InlineAssembly:
-    """Returns the weights' end, four results and scratch. After what a pass needs, it takes two more arguments."""
-    return InlineAssembly(text, ",".join(["=&r"] * 8 + ["r"] * 6 + ["~{memory}"]))
+def _two_passes(text: str) -> InlineAssembly:
+    """Returns the weights' end, two results and scratch. After what a pass needs, it takes two more arguments."""
+    return InlineAssembly(text, ",".join(["=&r"] * 6 + ["r"] * 6 + ["~{memory}"]))
 
 
 def _top_of_accumulator(result: str) -> str:
-    """Bits 8 to 39. The low word stays in $6."""
-    return f"rsr $6, acclo; rsr $7, acchi; srli {result}, $6, 8; slli $7, $7, 24; or {result}, {result}, $7"
+    """Bits 8 to 39. The low word stays in $4."""
+    return f"rsr $4, acclo; rsr $5, acchi; srli {result}, $4, 8; slli $5, $5, 24; or {result}, {result}, $5"
 
 
-# The high bytes alone give 256 times the odd row. That and the excess, in $13, come off the sum of the whole halfwords.
-_ADD_ROWS = _passes(
+# The columns have no high half, so its square clears the accumulator.
+# The high bytes alone give 256 times the odd row. That and the excess, in $11, come off the sum of the whole halfwords.
+_ADD_TWO_ROWS = [
+    _two_passes(f"""
+        mul.aa.hh $9, $9; {_pass(offset, high_bytes=True)}
+        {_top_of_accumulator("$2")}; sub $4, $11, $4; wsr $4, acclo; {_pass(offset)}
+        rsr $1, acclo
+    """)
+    for offset in (0, 4)
+]
+# The accumulator starts from minus the excess, in $10 and $11. Its 40 bits hold 256 times any total.
+_ADD_WIDE_ROWS = _two_passes(
     "".join(
-        f"""
-        movi.n $6, 0; mul.aa.ll $6, $6; {_pass(offset, high_bytes=True)}
-        {_top_of_accumulator(odd)}; sub $6, $13, $6; wsr $6, acclo; {_pass(offset)}
-        rsr {even}, acclo
-        """
-        for offset, even, odd in ((0, "$1", "$2"), (4, "$3", "$4"))
-    )
-)
-# The accumulator starts from minus the excess, in $12 and $13. Its 40 bits hold 256 times any total.
-_ADD_WIDE_ROWS = _passes(
-    "".join(
-        f"wsr $12, acclo; wsr $13, acchi; {_pass(offset)} {_top_of_accumulator(total)}\n"
+        f"wsr $10, acclo; wsr $11, acchi; {_pass(offset)} {_top_of_accumulator(total)}\n"
         for offset, total in ((0, "$1"), (4, "$2"))
     )
 )
 
 
-def _multiply_add_mac16(
-    weight: Pointer, code: Pointer, columns: int, code_sum: int
-) -> tuple[Pointer, int, int, int, int]:
+def _narrow_values_mac16(
+    weight: Pointer, code: Pointer, columns: int, code_sum: int, value: Pointer, end: Pointer
+) -> Pointer:
     excess = 0 - (code_sum << WEIGHT_EXCESS_BITS)
-    end, s0, s1, s2, s3, _, _, _ = _ADD_ROWS(weight, int(code) - 4, code + columns, columns, _HIGH_BYTES, excess)
-    return Bytes(end), s0, s1, s2, s3
+    while value != end:
+        for pair in range(2):
+            record, even, odd, _, _, _ = _ADD_TWO_ROWS[pair](
+                weight, int(code) - 4, code + columns, columns, _HIGH_BYTES, excess
+            )
+            store_rescaled(Rescale(record) + 2 * pair, value + 2 * pair, even, odd)
+        weight = Bytes(Rescale(record) + 4)
+        value += 4
+    return weight
 
 
 def _wide_values_mac16(
@@ -150,28 +157,40 @@ def _wide_values_mac16(
     low = (0 - code_sum) << WEIGHT_EXCESS_BITS
     high = (0 - code_sum) >> (SIGN_BIT + 1 - WEIGHT_EXCESS_BITS)
     while value != end:
-        record, s0, s1, _, _, _, _, _ = _ADD_WIDE_ROWS(weight, int(code) - 4, code + columns, columns, low, high)
+        record, s0, s1, _, _, _ = _ADD_WIDE_ROWS(weight, int(code) - 4, code + columns, columns, low, high)
         store_rescaled(Rescale(record), value, s0, s1)
         weight = Bytes(Rescale(record) + 2)
         value += 2
     return weight
 
 
-def _processor(options: str, loops: Replacements) -> Processor:
-    limits = {
+def _within(value: int, last: int) -> int:
+    value = stages.at_least(value, 0)
+    return stages.at_most(value, last)
+
+
+PROCESSOR = Processor(
+    "xtensa",
+    ("-mattr=+windowed,+density,+sext,+nsa,+minmax,+mul32,+div32",),
+    Machine(code=Record("h"), divides=True, counts_leading_zeros=True),
+    functions={
+        **unrolled.REPLACEMENTS,
+        stages.multiply_add: _multiply_add,
+        unrolled.wide_values: _wide_values,
+        unrolled.within: _within,
         stages.at_least: InlineAssembly("max $0, $1, $2", "=r,r,r"),
         stages.at_most: InlineAssembly("min $0, $1, $2", "=r,r,r"),
-    }
-    return Processor(
-        "xtensa",
-        (f"-mattr=+windowed,+density,+sext,+nsa,+minmax,+mul32,+div32{options}",),
-        Machine(code=Record("h"), divides=True, counts_leading_zeros=True),
-        functions={**unrolled.REPLACEMENTS, **limits, **loops},
-        alignment=4,
-    )
-
-
-PROCESSOR = _processor("", {stages.multiply_add: _multiply_add, unrolled.wide_values: _wide_values})
-PROCESSOR_MAC16 = _processor(
-    ",+mac16", {stages.multiply_add: _multiply_add_mac16, unrolled.wide_values: _wide_values_mac16}
+    },
+    alignment=4,
+    thorough=True,
+)
+PROCESSOR_MAC16 = replace(
+    PROCESSOR,
+    flags=(PROCESSOR.flags[0] + ",+mac16",),
+    functions={
+        **PROCESSOR.functions,
+        unrolled.narrow_values: _narrow_values_mac16,
+        unrolled.wide_values: _wide_values_mac16,
+    },
+    fences_stores=True,  # The first ESP32 shares this code with the S3.
 )

@@ -22,7 +22,8 @@ def _bits(letter: str) -> int:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, state_is_apart: bool) -> None:
+        self._state_is_apart = state_is_apart
         self.lines: list[str] = []
         self._numbers = itertools.count()
         self._loop_ends: list[str] = []
@@ -44,6 +45,8 @@ class _Writer:
             return f"%{place.name}", Words.format
         if isinstance(place, tree.StateField):
             address, (offset, letter) = "%state", State.fields[place.name]
+            if self._state_is_apart:
+                return self._value(f"getelementptr i8, ptr %state, i32 {offset}"), letter
         else:
             address, offset, letter = self.expression(place.address), place.offset, place.format
         base = self._value(f"inttoptr i32 {address} to ptr")
@@ -123,8 +126,8 @@ class _Writer:
                     self._store(result, part)
 
 
-def _function(parameters: str, body: Block, result: Expression) -> str:
-    writer = _Writer()
+def _function(parameters: str, body: Block, result: Expression, state_is_apart: bool = False) -> str:
+    writer = _Writer(state_is_apart)
     writer.block(body)
     returned = writer.expression(result)
     names = dict.fromkeys(node.name for node in tree.walk(body) if isinstance(node, tree.Variable))
@@ -132,10 +135,11 @@ def _function(parameters: str, body: Block, result: Expression) -> str:
     return "\n".join([*start, *writer.lines, f"ret i32 {returned}", "}"])
 
 
-def stage(body: Block) -> str:
-    """Takes a header and the state, and returns the next header."""
+def stage(body: Block, state_is_apart: bool) -> str:
+    """Takes a header and the state, and returns the next header. LLVM may be told that nothing else points there."""
+    state = f"ptr noalias dereferenceable({State.size}) align 4" if state_is_apart else "i32"
     slot = f"%{HEADER.name} = alloca i32"
-    return _function("i32 %first, i32 %state", body, HEADER).replace(
+    return _function(f"i32 %first, {state} %state", body, HEADER, state_is_apart).replace(
         slot, f"{slot}\nstore i32 %first, ptr %{HEADER.name}"
     )
 

@@ -1,7 +1,6 @@
 """The kernel for one processor, as blocks of machine code. Each block runs wherever it lies, and refers to no other."""
 
 import io
-import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from elftools.elf.elffile import ELFFile
 
 from tools.kernels import graph_stages, stages
-from tools.kernels.compiler import llvm
+from tools.kernels.compiler import llvm, xtensa
 from tools.kernels.compiler.front import Reader
 from tools.kernels.language import GRAPH_STAGES, STAGES, Machine, Replacements
 from tools.kernels.records import Header, State
@@ -21,11 +20,9 @@ Ops = tuple[int, ...]
 
 # The source is already shaped for small cores. LLVM's usual passes turn its branches into selections, which ARMv6-M
 # lacks, and spend registers and heap, so it gets only these.
-_OPTIMISE = (
-    "-passes=sroa,early-cse,instsimplify,loop-mssa(licm),simplifycfg",
-    "-phi-node-folding-threshold=0",
-    "-two-entry-phi-node-folding-threshold=0",
-)
+_PASSES = "sroa,early-cse,instsimplify,loop-mssa(licm),simplifycfg"
+_THOROUGH_PASSES = "sroa,early-cse<memssa>,instsimplify,loop-mssa(loop-rotate,licm),gvn,dse,adce,simplifycfg"
+_NO_SELECTIONS = ("-phi-node-folding-threshold=0", "-two-entry-phi-node-folding-threshold=0")
 _GENERATE = ("-O2", "-disable-lsr", "-force-precise-rotation-cost")
 _SYMBOLS = {
     **{f"header.{name}": field.offset for name, field in Header.fields.items()},
@@ -51,6 +48,8 @@ class Processor:
     graph_stages: Mapping[Ops, str] = field(default_factory=dict)
     functions: Replacements = field(default_factory=dict)
     alignment: int = 2  # Every block starts at a multiple of this, and so has such a length.
+    thorough: bool = False  # It has the registers to keep the state's fields in.
+    fences_stores: bool = False
 
 
 class Block(NamedTuple):
@@ -78,19 +77,16 @@ def _by_hand(processor: Processor, assembly: str) -> bytes:
     return assemble(processor, symbols + assembly)
 
 
-def _standing_alone_on_xtensa(assembly: str) -> str:
-    """L32R reaches only backwards, so the literals go just after the ENTRY, whose frame is rounded up to 16 bytes."""
-    literals = "".join(f"{label}: .long {value}\n" for label, value in re.findall(r"\.literal (\S+), (\S+)", assembly))
-    pool = f"j .Lstart\n.p2align 2\n{literals}.Lstart:" if literals else ""
-    code = re.sub(r"\.literal.*", "", assembly)
-    return re.sub(r"entry\s+a1, (\d+)", lambda entry: f"entry a1, {(int(entry[1]) + 15) & -16}\n{pool}", code)
-
-
 def assembly_of(processor: Processor, ir: str) -> str:
     target = (f"-mtriple={processor.triple}", *processor.flags)
-    optimised = _tool("opt", ir, "-S", *_OPTIMISE, *target).decode()
+    passes = _THOROUGH_PASSES if processor.thorough else _PASSES
+    optimised = _tool("opt", ir, "-S", f"-passes={passes}", *_NO_SELECTIONS, *target).decode()
+    if processor.fences_stores:
+        optimised = xtensa.with_volatile_stores(optimised)
     assembly = _tool("llc", optimised, *_GENERATE, *target).decode()
-    return _standing_alone_on_xtensa(assembly) if processor.triple == "xtensa" else assembly
+    if processor.fences_stores:
+        assembly = xtensa.fenced_after_stores(assembly)
+    return xtensa.standing_alone(assembly) if processor.triple == "xtensa" else assembly
 
 
 def blocks(processor: Processor, for_graphs: bool = False) -> list[Block]:
@@ -104,7 +100,7 @@ def blocks(processor: Processor, for_graphs: bool = False) -> list[Block]:
     compiled: dict[bytes, Ops] = {}  # Ops whose copies come out the same share one.
     for function, ops in source.items():
         for op in sorted(set(ops).difference(*by_hand)):
-            ir = llvm.stage(Reader(processor.machine, processor.functions).stage(function, op))
+            ir = llvm.stage(Reader(processor.machine, processor.functions).stage(function, op), processor.thorough)
             code = assemble(processor, assembly_of(processor, ir))
             compiled[code] = (*compiled.get(code, ()), op)
     found += [Block(ops, False, code) for code, ops in compiled.items()]
