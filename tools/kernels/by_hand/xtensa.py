@@ -1,7 +1,6 @@
 """The ESP32's Xtensa cores. Only the multiply-add loops are assembly; the functions round them are in the language.
 
-Nothing here uses a zero-overhead loop, which the S2 lacks and whose first instruction must be aligned. Nor does it
-touch SAR, which LLVM may keep a shift in.
+Nothing here uses a zero-overhead loop, which the S2 lacks and whose first instruction must be aligned.
 """
 
 from collections.abc import Callable
@@ -109,12 +108,12 @@ def _pass(offset: int, high_bytes: bool = False) -> str:
 
 def _two_passes(text: str) -> InlineAssembly:
     """Returns the weights' end, two results and scratch. After what a pass needs, it takes two more arguments."""
-    return InlineAssembly(text, ",".join(["=&r"] * 6 + ["r"] * 6 + ["~{memory}"]))
+    return InlineAssembly(text, ",".join(["=&r"] * 6 + ["r"] * 6 + ["~{sar}", "~{memory}"]))
 
 
 def _top_of_accumulator(result: str) -> str:
     """Bits 8 to 39. The low word stays in $4."""
-    return f"rsr $4, acclo; rsr $5, acchi; srli {result}, $4, 8; slli $5, $5, 24; or {result}, {result}, $5"
+    return f"ssai 8; rsr $4, acclo; rsr $5, acchi; src {result}, $5, $4"
 
 
 # The columns have no high half, so its square clears the accumulator.
