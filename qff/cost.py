@@ -71,6 +71,7 @@ def working_bytes(file: Layout) -> int:
     """The heap that a loaded model takes besides its file."""
     outside = 4 * (file.inputs + file.outputs) + _NET_OVERHEAD_BYTES
     if file.graph:
+        outside += sum(stage.top for stage in (file.graph.bytes_in, file.graph.bytes_out) if stage)
         return outside + sum(rooms(file.graph)) + _PARSED_STAGE_BYTES * len(file.stages)
     return outside + 4 * sum(file.widths())
 

@@ -12,6 +12,8 @@ from uqff.native_graph import rooms
 
 Work = Counter[str]
 
+_CODES_IN_A_BLOCK = 16
+
 
 class _Segment(NamedTuple):
     positions: int
@@ -67,6 +69,12 @@ def _with_windows(graph: Graph, stage: Stage, fuses: bool) -> Work:
     return work
 
 
+def _delay(stage: Stage) -> Work:
+    codes = stage.count * stage.size
+    singly = codes if (stage.count | stage.table_at) & 1 else codes % _CODES_IN_A_BLOCK
+    return Counter(once=1, code=singly, code_in_block=codes - singly)
+
+
 def work(graph: Graph) -> list[Work]:
     """For each stage, over all its turns."""
     works: list[Work] = []
@@ -79,6 +87,12 @@ def work(graph: Graph) -> list[Work]:
             works.append(
                 Counter({"batch": works[-1]["batch"] * bool(values), "floored" if floored else "value": values})
             )
+        elif stage.op == ops.DELAY:
+            works.append(_delay(stage))
+        elif stage.op == ops.HOLD:
+            works.append(Counter(once=1))
+        elif stage.op >= ops.BYTES_IN:
+            works.append(Counter(once=1, run=stage.size, value=stage.count))
         elif stage.op == ops.REPEAT:
             works.append(Counter(once=stage.count))
         elif stage.op <= layout.COUNTS_IN:

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qff.arrays import Floats
+from qff.arrays import Floats, Ints
 from qff.atomic import replacing
 from qff.errors import QffError
 from qff.format.reader import decode
 from qff.program import Answers
 from qff.program.typed_ranges import shortest_decimals
 from qff.rows import Rows, read_rows
+from qff.stream_rows import StreamRows
 
 MAX_FILE_BYTES = 256 << 20
+_INT32 = np.iinfo(np.int32)
 
 Columns = Sequence[str | int] | None
 
@@ -39,14 +41,20 @@ class Model:
             return shortest_decimals(np.stack([self.program.inputs.low, self.program.inputs.high])).T
         return self.program.physical_ranges()
 
+    @property
+    def count_limits(self) -> Ints:
+        """The least and the greatest count that each input can be given as."""
+        given = self.program.input_format
+        return given.limits if given else np.tile([[_INT32.min], [_INT32.max]], len(self.input_names))
+
     def run(self, rows: Any, columns: Columns = None, sequence_column: str | int | None = None) -> Answers:
         """The board's outputs and status for one row, a batch, or a CSV or .npy file. Counts go in as counts.
 
-        With state, an array of (sequences, steps, inputs) is answered in that shape, and a table line by line.
+        With state or a stream, (sequences, steps, inputs) is answered in that shape, and a table line by line.
         """
         read = self.read_rows(rows, columns, sequence_column, finite=False)
         answers = self.program.run(self._as_given(read))
-        if self.program.has_state and (read.lengths is None or sequence_column is not None):
+        if self.program.is_stepwise and (read.lengths is None or sequence_column is not None):
             answers = Answers(*(part[read.in_sequences()[1]] for part in answers))
         single = len(read.values) == 1 and np.ndim(rows) == 1
         return Answers(answers.outputs[0], answers.status[0]) if single else answers
@@ -59,22 +67,26 @@ class Model:
         self, rows: Any, columns: Columns = None, sequence_column: str | int | None = None, finite: bool = True
     ) -> Rows:
         names = self.input_names
+        if stream := self.program.stream:
+            return StreamRows(stream, len(names) // stream.steps, names).runs(rows, columns, sequence_column, finite)
         return read_rows(rows, len(names), names, columns, finite, self.program.has_state, sequence_column)
 
     def read_inputs(self, rows: Any, columns: Columns = None, sequence_column: str | int | None = None) -> NDArray[Any]:
-        """Rows as ``net.input`` would hold them. With state, they are (sequences, steps, inputs)."""
+        """Rows as ``net.input`` would hold them. With state or a stream, they are (sequences, steps, inputs)."""
         return self._as_given(self.read_rows(rows, columns, sequence_column, finite=False))
 
     def _as_given(self, rows: Rows) -> NDArray[Any]:
         values = rows.values
         if self.program.inputs.counts:
-            whole = (values == np.rint(values)) & (values >= -(1 << 31)) & (values < 1 << 31)
-            for row, column in np.argwhere(~whole)[:1]:
+            given, (low, high) = self.program.input_format, self.count_limits
+            for row, column in np.argwhere(np.clip(np.rint(values), low, high) != values)[:1]:
+                kind = f"whole numbers that fit {given}" if given else "32-bit whole numbers"
                 raise QffError(
-                    f"this model takes counts, which are 32-bit whole numbers, "
+                    f"this model takes counts, which are {kind}, "
                     f"but {self.input_names[column]} is {values[row, column]:.10g} in data row {row + 1}"
                 )
-        values = rows.in_sequences()[0] if self.program.has_state else values
+            rows = rows._replace(values=np.minimum(values, _INT32.max))  # As a board reads an unsigned word.
+        values = rows.in_sequences()[0] if self.program.is_stepwise else rows.values
         with np.errstate(over="ignore"):
             return values.astype(np.int32 if self.program.inputs.counts else np.float32)
 

@@ -1,7 +1,10 @@
 """Settings that users give for all inputs or outputs at once, by name, or one for each."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,11 +33,32 @@ def _spread(
         if each and len(given) != len(names):
             raise QffError(f"{option} has {len(given)} pairs for {len(names)} values")
         given = dict(zip(names, given, strict=True)) if each else {None: given}
-    for name in given.keys() - {None, *names}:
-        nearest = difflib.get_close_matches(str(name), names, n=8, cutoff=0)
-        raise QffError(f"{option} names {name!r}, but the model has {', '.join(nearest)}{' ...' * (len(names) > 8)}")
-    pairs = {name: _pair(option, pair, second) for name, pair in given.items() if pair is not None}
-    return [pairs.get(name) or default or pairs.get(None) for name, default in zip(names, own, strict=True)]
+    pairs = {key: _pair(option, pair, second) for key, pair in given.items() if pair is not None}
+    by_pattern = _by_pattern(option, {key: pairs.get(key) for key in given.keys() - {None, *names}}, names)
+    chosen = (pairs.get(name) or by_pattern(name) or default for name, default in zip(names, own, strict=True))
+    return [pair or pairs.get(None) for pair in chosen]
+
+
+def _by_pattern(option: str, pairs: dict[Any, Pair | None], names: Sequence[str]) -> Callable[[str], Pair | None]:
+    """A * stands for any text. Of the patterns that fit a name, the one that spells out most of it counts."""
+    fitting: dict[str, list[str]] = defaultdict(list)
+    for pattern in sorted(pairs, key=str):
+        fits = re.compile(fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", str(pattern)))).match
+        matches = [name for name in names if isinstance(pattern, str) and fits(name)]
+        if not matches:
+            nearest = ", ".join(difflib.get_close_matches(str(pattern), names, n=8, cutoff=0))
+            raise QffError(f"{option} names {pattern!r}, but the model has {nearest}{' ...' * (len(names) > 8)}")
+        for name in matches:
+            fitting[name].append(pattern)
+
+    def pair_for(name: str) -> Pair | None:
+        spelled = {pattern: len(pattern.replace("*", "")) for pattern in fitting[name]}
+        best = [pattern for pattern, length in spelled.items() if length == max(spelled.values())]
+        if len({pairs[pattern] for pattern in best}) > 1:
+            raise QffError(f"{option}: {name} fits {' and '.join(map(repr, best))}, which differ; give it by name")
+        return pairs[best[0]] if best else None
+
+    return pair_for
 
 
 def input_ranges(given: Any, names: Sequence[str], own: Sequence[Pair | None] | None) -> list[Pair | None]:

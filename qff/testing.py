@@ -10,15 +10,16 @@ from threadpoolctl import threadpool_limits
 
 from qff.arrays import Floats
 from qff.errors import QffError
-from qff.importers import ImportOptions, load_network
+from qff.importers import ImportOptions
 from qff.model import Model, load
 from qff.network import Network
-from qff.program.units import in_physical_units
 from qff.proof.prover import Search, allowed_work
 from qff.quantizer.calibrate.sequences import made_up_runs
 from qff.quantizer.copies import with_copies
+from qff.reference import compare, float_original, mismatch, read_physical
 from qff.rows import Rows
 from qff.tuning import MOST_ON_MIXTURES
+from uqff import WARMING_UP
 
 
 class _Findings(NamedTuple):
@@ -45,14 +46,13 @@ def assert_drift(
     rows drawn from the ranges, may be flagged. ``import_options`` are those that ``qff.quantize`` was given.
 
     A model with state is run through ``rows`` in sequences, or else through made-up ones. No bound holds for a whole
-    run, so the limit is ``max_error``, or five times the file's budget.
+    run, so the limit is ``max_error``, or five times the file's budget. A stream is held to its bound.
     """
     __tracebackhide__ = True
     model = quantized if isinstance(quantized, Model) else load(quantized)
-    network = (
-        float_model if isinstance(float_model, Network) else load_network(float_model, ImportOptions(**import_options))
-    )
-    _check_ends(network, model)
+    network = float_original(model, float_model, ImportOptions(**import_options))
+    if problem := mismatch(model, network):
+        raise AssertionError(problem)
     bounds = model.proof.bound if model.proof else (None,) * network.outputs
     proven = np.array([np.inf if bound is None else bound for bound in bounds])
     allowed = _allowed(max_error, network.outputs)
@@ -61,10 +61,10 @@ def assert_drift(
     elif max_error is None and None in bounds:
         raise QffError(f"{model.output_names[bounds.index(None)]} has no proven bound to check; give max_error")
 
-    given = None if rows is None else model.read_rows(rows, None, sequence_column)
+    given = None if rows is None else read_physical(model, network, rows, None, sequence_column)
     with threadpool_limits(1), np.errstate(all="ignore"):
         errors, worst_rows, flagged = (
-            _run(network, model, given) if network.next_state else _search(network, model, given, effort)
+            _run(network, model, given) if model.program.is_stepwise else _search(network, model, given, effort)
         )
 
     for name, found, row, bound, limit in zip(model.output_names, errors, worst_rows, proven, allowed, strict=True):
@@ -91,18 +91,17 @@ def _search(network: Network, model: Model, given: Rows | None, effort: float) -
 
 
 def _run(network: Network, model: Model, given: Rows | None) -> _Findings:
-    program, counts = model.program, model.program.input_counts
-    low, high = model.input_ranges.T
-    runs = given.in_sequences()[0] if given else made_up_runs(low, high, np.random.default_rng(0))
-    runs = counts.nearest(runs) if counts else runs
-    physical, (outputs, status) = in_physical_units(runs, counts), program.run(runs).in_lines()
-    errors = np.abs(
-        in_physical_units(outputs, program.output_counts) - network.predict(physical).reshape(outputs.shape)
-    )
-    errors[status != 0] = 0
-    return _Findings(
-        errors.max(axis=0), physical.reshape(len(status), -1)[errors.argmax(axis=0)], float(np.mean(status != 0))
-    )
+    if given is None:
+        low, high = model.input_ranges.T
+        runs = made_up_runs(low, high, np.random.default_rng(0))
+        if stream := model.program.stream:
+            runs = np.tile(runs, (1, 1 + stream.runs // runs.shape[1], 1))
+        given = Rows(None, runs.reshape(-1, len(low)), np.full(len(runs), runs.shape[1]))
+    _, _, inputs, integer, reference, status = compare(model, network, given)
+    errors = np.where(status[:, None] == 0, np.abs(integer - reference), 0)
+    answered = status[status & WARMING_UP == 0]
+    flagged = float(np.mean(answered != 0)) if len(answered) else 1.0
+    return _Findings(errors.max(axis=0), inputs[errors.argmax(axis=0), : len(model.input_names)], flagged)
 
 
 def _allowed(max_error: ArrayLike | None, outputs: int) -> Floats:
@@ -111,14 +110,3 @@ def _allowed(max_error: ArrayLike | None, outputs: int) -> Floats:
         if (allowed >= 0).all():
             return allowed
     raise QffError(f"max_error takes one number of 0 or more, or one for each of {outputs} outputs, not {max_error!r}")
-
-
-def _check_ends(network: Network, model: Model) -> None:
-    inputs, outputs = len(model.input_names), len(model.output_names)
-    if bool(network.next_state) != model.program.has_state:
-        raise AssertionError("only one of the float model and the quantized one has state; give the same state=")
-    if (network.inputs, network.outputs) != (inputs, outputs):
-        raise AssertionError(
-            f"the float model has {network.inputs} inputs and {network.outputs} outputs, "
-            f"but the quantized one has {inputs} and {outputs}"
-        )

@@ -9,8 +9,10 @@ from tools.environment import ROOT
 # A part may import those before it, unless it is to stay apart from them.
 ORDER = [
     *("errors", "arrays", "limits", "atomic", "phrases", "verdict", "counted_cycles", "graph_work", "cost"),
-    *("network", "program", "per_value", "rows", "importers", "quantizer", "proof", "tuning", "format"),
-    *("model", "pipeline", "testing", "report", "board", "cli", "__main__"),
+    *("option_text", "option_file"),
+    *("network", "program", "per_value", "rows", "stream_rows", "importers", "float_model"),
+    *("quantizer", "proof", "tuning", "format"),
+    *("model", "reference", "pipeline", "testing", "report", "board", "cli", "__main__"),
 ]
 APART = {"network": {"program"}, "program": {"network"}, "importers": {"program"}, "proof": {"quantizer", "importers"}}
 

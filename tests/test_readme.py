@@ -7,8 +7,11 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import torch
 
+import qff
 from tests.examples import EXAMPLES
 from tools.environment import ROOT
 from tools.rigs.interpreters import run_script
@@ -63,6 +66,21 @@ def test_from_a_model_to_a_board(run, tmp_path):
 
 def test_the_python_example_of_the_manual(run):
     assert run(sys.executable, "-c", blocks("docs/commands.md", "python")[0] + "print(status)") == "[0 0]\n"
+
+
+def test_the_manual_wraps_a_policy_with_its_history(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    policy = torch.nn.Sequential(torch.nn.Linear(22, 4), torch.nn.Tanh())
+    flights = np.random.default_rng(0).normal(size=(4, 30, 6)).clip(-2, 2).astype(np.float32)
+    exec(
+        blocks("docs/loop.md", "python")[0], scope := {"torch": torch, "qff": qff, "policy": policy, "flights": flights}
+    )
+    frames, actions = np.vstack([np.zeros((2, 6), np.float32), flights[0]]), [np.zeros(4, np.float32)]
+    for step in range(30):
+        seen = np.concatenate([*frames[step : step + 3][::-1], actions[-1]])
+        actions.append(policy(torch.tensor(seen)).detach().numpy())
+    assert scope["model"].predict(flights[0]) == pytest.approx(np.array(actions[1:]), abs=0.01)
 
 
 def test_the_demo_prints_both_answers():

@@ -16,7 +16,7 @@ from tools.board_figures import boot_with, firmware_options, show
 from tools.graph_workloads import AWKWARD_GRAPHS, GRAPHS, quantized_graph
 from tools.kernels.modules import op_name
 from tools.kernels.targets import TARGETS, Board
-from tools.random_graphs import random_graph
+from tools.random_graphs import random_graph, random_stream, with_random_formats
 from tools.rigs.emulated import EmulatedCore
 from tools.workloads import quantized, random_network, typical_row
 from uqff.layout import CLAMP, Layout, Stage
@@ -24,7 +24,7 @@ from uqff.layout import CLAMP, Layout, Stage
 _WIDTHS = ([2, 4, 2], [9, 22, 7], [38, 60, 30])
 _ACTIVATIONS = (("relu", "linear"), ("tanh", "softmax"), ("elu", "tanh"))
 _COLUMNS_AT_ONCE = (2, 4, 8)
-_RANDOM_GRAPHS = 80
+_RANDOM_GRAPHS, _RANDOM_STREAMS = 80, 24
 _WEIGHT_OF_RANDOM_GRAPHS = 0.15  # They reach every kind of work, but clip far more than a trained network does.
 
 Timings = dict[int, list[tuple[Stage, int]]]
@@ -51,7 +51,10 @@ def _count_graphs(backend: str, board: Board) -> dict[int, dict[str, float]]:
     names = [name for name in GRAPHS | AWKWARD_GRAPHS if name != "kws"]  # That one is left to test the fit.
     models = [(quantized_graph(name), 1.0) for name in names]
     models += [(quantized_graph(name, 16, counts=True), 1.0) for name in ("tcn", "ds_cnn", "lstm_step", "odd_channels")]
-    drawn = (Model(encode(random_graph(np.random.default_rng(seed)))) for seed in range(_RANDOM_GRAPHS))
+    randoms = map(np.random.default_rng, range(_RANDOM_GRAPHS + _RANDOM_STREAMS))
+    contents = [random_graph(random) for random in itertools.islice(randoms, _RANDOM_GRAPHS)]
+    contents += [with_random_formats(random_stream(random), random) for random in randoms]
+    drawn = (Model(encode(each)) for each in contents)
     shares = defaultdict(list)
     for model, weight in [*models, *((model, _WEIGHT_OF_RANDOM_GRAPHS) for model in drawn)]:
         file = Layout(memoryview(model.data))

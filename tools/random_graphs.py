@@ -1,6 +1,7 @@
 """Integer graphs drawn at random, with no float network behind them: for testing the kernels."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -8,9 +9,12 @@ from numpy.random import Generator
 from qff.arrays import Ints
 from qff.format.contents import Contents
 from qff.program import LayerScales, Program, Scale, State
+from qff.program.formats import ByteFormat
 from qff.program.stages import (
+    Delay,
     Dense,
     Finish,
+    Hold,
     Inputs,
     Maximum,
     Move,
@@ -24,7 +28,8 @@ from qff.program.stages import (
     Stage,
     Sum,
 )
-from qff.program.stages.stage import LARGEST_CODE, padded
+from qff.program.stages.stage import LARGEST_CODE, WritesMemory, padded
+from qff.program.streams import Stream
 from qff.program.units import Counts
 from qff.program.windows import PADDING, Windows
 from tools.random_programs import CURVES, random_curve, random_inputs, random_rescale
@@ -156,6 +161,18 @@ class _Draw:
         self.stages.insert(start, Repeat(turns, len(self.stages) - start))
         self.tensors.append(kept)
 
+    def delay(self) -> None:
+        """Keeps the latest tensor's frames. Its room is moved on, to lie just after their line."""
+        latest, frames = self.tensors[-1], self.pick(1, 2, 3, 9)
+        writer = self.stages[-1]
+        assert isinstance(writer, WritesMemory)
+        frame = latest.size if isinstance(writer, Inputs) else len(latest) * writer.stride(latest.shape[1])
+        start = writer.target + frame * frames % 2
+        self.stages[-1] = replace(writer, target=start + frame * frames)
+        self.stages.append(Delay.at(start, frame, frames))
+        self.free = padded(start + frame * (frames + 1), 2)
+        self.tensors[-1] = np.vstack([latest - writer.target + start + frame * each for each in range(frames)])[-24:]
+
     def copy_latest_to(self, cells: Ints) -> None:
         addresses = np.resize(self.tensors[-1], (1, 1, cells.size))
         self.stages.append(Move(windows=Windows(addresses), target=int(cells[0, 0])))
@@ -189,7 +206,6 @@ def random_graph(random: Generator) -> Contents:
     state = draw.room(1, states, states)
     draw.tensors += [state] if states else []
     draw.inputs(counts_in)
-    inputs = draw.tensors[-1].size
     for depth in range(draw.pick(1, 2, 3)):
         if random.random() < 0.25:
             draw.loop()
@@ -198,6 +214,46 @@ def random_graph(random: Generator) -> Contents:
     outputs = sum(draw.head(counts_out) for _ in range(draw.pick(1, 2, 3)))
     if states:
         draw.copy_latest_to(state)
+    return _contents(draw, outputs, counts_out, state=State(0, draw.codes(states), _unit_scale(states)))
+
+
+def random_stream(random: Generator) -> Contents:
+    draw, (counts_in, counts_out) = _Draw(random), (random.random(2) < 0.5).tolist()
+    draw.inputs(counts_in)
+    draw.delay()
+    for _ in range(draw.pick(0, 1, 2)):
+        draw.layer()
+        draw.delay()
+    stream = Stream(draw.pick(1, 2, 4), 1)
+    draw.stages.append(Hold(stream.runs))
+    return _contents(draw, sum(draw.head(counts_out) for _ in range(draw.pick(1, 2))), counts_out, stream=stream)
+
+
+def with_random_formats(contents: Contents, random: Generator) -> Contents:
+    """On each side that has counts. Each input's field holds its range."""
+    program = contents.program
+
+    def drawn(letters: list[str]) -> ByteFormat:
+        fields = (str(random.choice(list(fitting))) + "x" * (random.random() < 0.2) for fitting in letters)
+        return ByteFormat.parsed("", str(random.choice(["<", ">", "<x", ">3x"])) + "".join(fields))
+
+    if program.input_counts:
+        ends = zip(program.inputs.low, program.inputs.high, strict=True)
+        kinds = {letter: np.iinfo(letter) for letter in "bBhHiI"}
+        letters = [
+            "".join(k for k, kind in kinds.items() if kind.min <= low and high <= kind.max) for low, high in ends
+        ]
+        program = replace(program, input_format=drawn(letters))
+    if program.output_counts:
+        letters = [str(random.choice(["bBhHiI", "iI", "i"]))] * len(contents.output_names)
+        program = replace(program, output_format=drawn(letters))
+    return replace(contents, program=program)
+
+
+def _contents(draw: _Draw, outputs: int, counts_out: bool, **fields: Any) -> Contents:
+    first = draw.stages[0]
+    assert isinstance(first, Inputs)
+    inputs, counts_in = len(first.low), first.counts
     operations = [stage for stage in draw.stages if isinstance(stage, Operation)]
     scales = tuple(LayerScales("linear", _unit_scale(each.neurons), _unit_scale(each.neurons)) for each in operations)
     program = Program(
@@ -205,6 +261,6 @@ def random_graph(random: Generator) -> Contents:
         scales,
         Counts(np.ones(inputs), np.zeros(inputs)) if counts_in else None,
         Counts(np.ones(outputs), np.zeros(outputs)) if counts_out else None,
-        State(0, draw.codes(states), _unit_scale(states)),
+        **fields,
     )
     return Contents(program, tuple(f"x{i}" for i in range(inputs)), tuple(f"y{i}" for i in range(outputs)))

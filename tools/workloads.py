@@ -63,4 +63,5 @@ def quantized(
 
 def typical_row(model: Model) -> NDArray[Any]:
     """Inside the ranges, as the board takes it."""
-    return probing_rows(model, inside=1).reshape(-1, len(model.input_names))[0]
+    rows, given = probing_rows(model, inside=1), model.program.input_format
+    return (given.packed(rows) if given else rows)[0]

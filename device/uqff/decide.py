@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 def _decisions(model: "Layout", y: memoryview, last_status: bytearray) -> "Generator[int | None, None, None]":
     # A threshold competes as a first score. Scores are compared by their bits, in halves: floats would allocate.
-    halves = array("H", pack("<I", model.threshold) + bytes(4 * len(y)))
-    whole, first, end = "%ds" % (4 * len(y)), 0 if model.has_threshold else 2, len(halves)
+    halves = array("H", pack("<I", model.threshold) + bytes(len(bytes(y))))
+    whole, first, end = "%ds" % len(bytes(y)), 0 if model.has_threshold else 2, len(halves)
     positive = 0xFFFF if model.lowest_wins else 0
     negative = positive if model.counts_out else positive ^ 0xFFFF
     while True:

@@ -62,6 +62,6 @@ class _Rule(bytearray):
 def bind(model: "Layout", y: memoryview, last_status: bytearray) -> "Callable[[], Any]":
     addresses = pack("<QQ", _address(y), _address(last_status))  # type: ignore[arg-type]
     masks = pack("<Iii", 8 * calcsize("P") - 32, 0 if model.counts_out else 0x7FFFFFFF, -bool(model.lowest_wins))
-    rule = _Rule(addresses + masks + pack("<III", model.threshold, bool(model.has_threshold), len(y)))
+    rule = _Rule(addresses + masks + pack("<III", model.threshold, bool(model.has_threshold), len(bytes(y)) // 4))
     rule.owned = (y, last_status)
     return rule.decision  # type: ignore[misc]

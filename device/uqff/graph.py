@@ -1,6 +1,6 @@
 """The parser for the stages of a graph, which a dense chain never imports. docs/format.md describes them."""
 
-from struct import unpack_from
+from struct import pack_into, unpack_from
 
 from .layout import (
     CLAMP,
@@ -24,10 +24,11 @@ from .layout import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
-SUM, PRODUCT, MAXIMUM, NORMALISE, MOVE, REPEAT, END = range(GRAPH + 1, GRAPH + 8)
+OPS = GRAPH + 12
+SUM, PRODUCT, MAXIMUM, NORMALISE, MOVE, REPEAT, END, DELAY, HOLD, BYTES_IN, BYTES_OUT = range(GRAPH + 1, OPS)
 LEAVES_VALUES = (DENSE8, DENSE16, SUM, PRODUCT)
 READS_TAPS = (SUM, PRODUCT, MAXIMUM)
 READS_WINDOWS = LEAVES_VALUES + (MAXIMUM, NORMALISE, MOVE)
@@ -38,6 +39,12 @@ PLACE_SIZE = 8
 SEGMENT = "<iHH"
 RUN = "<iHh"
 RUN_SIZE = 8  # And a segment's.
+FIELDS = "<HHHH"
+FIELDS_SIZE = 8
+
+# In the second byte of the last status, which a reset clears.
+STARTED = 1
+FILLED = 2  # A stream's lines hold codes.
 
 MAX_CELLS = 1 << 22
 MAX_GATHERED = 1 << 24  # Codes in all the windows of all stages.
@@ -69,6 +76,8 @@ def payload_bytes(stage: Stage) -> int:
         return PLACE_SIZE + count * (RULES[op][1] + stage.size * (1 if op == DENSE8 else 2))
     if op < GRAPH:
         return (count * RULES[op][1] + 3) & ~3
+    if op >= BYTES_IN:
+        return stage.size * FIELDS_SIZE
     if op in (SUM, PRODUCT):
         return PLACE_SIZE + count // 4 * group_bytes(stage)
     return 16 if op in (GRAPH, NORMALISE, MOVE) else PLACE_SIZE if op == MAXIMUM else 0
@@ -80,8 +89,8 @@ def _read_stages(data: memoryview, end: int) -> "list[Stage]":
     while op != END:
         require(at + STAGE_SIZE <= end)
         op, shift, below, above, count, size, top, centre, table = unpack_from(STAGE, data, at)
-        require(op <= END and shift < 32 and (op == GRAPH) == (not stages) and (op <= COUNTS_IN) == (len(stages) == 1))
-        if op > COUNTS_IN and op != FINISH:  # Theirs is a cell.
+        require(op < OPS and shift < 32 and (op == GRAPH) == (not stages))
+        if op > COUNTS_IN and op != FINISH and op != DELAY:  # Theirs is a cell.
             table = at - table if op == REPEAT else at + table
         stages.append(Stage(op, shift, below, above, count, size, top, centre, table, at + STAGE_SIZE))
         at += STAGE_SIZE + payload_bytes(stages[-1])
@@ -113,15 +122,22 @@ class Graph:
         self.scores = range(first, first + scores)  # The outputs that a decision is about.
         require(self.state_at + self.states <= self.cells <= MAX_CELLS and self.constants % 2 == 0)
         require(self.constants_at % 4 == 0 and self.constants_at + 2 * (self.constants + self.states) <= end)
-        _, _, _, _, count, records, run, _, target, _ = stages[1]
+        self.bytes_in = stages[1] if stages[1].op == BYTES_IN else None
+        self.bytes_out = stages[-2] if stages[-2].op == BYTES_OUT else None
+        # Those between these two work on codes and values.
+        self.input_stage, *self.body = stages[2 if self.bytes_in else 1 : -2 if self.bytes_out else -1] or [stages[0]]
+        op, _, _, _, count, records, run, _, target, _ = self.input_stage
+        require(op <= COUNTS_IN)
         require(count and records and run and count % (records * run) == 0)
         require(target % 2 == 0 and target + count <= self.cells)
         self._check_order()
         require(first + scores <= self.outputs)
+        self._check_fields_of(self.bytes_in, count if op == COUNTS_IN else -1)
+        self._check_fields_of(self.bytes_out, self.outputs if self.counts_out else -1)
         room = MAX_GATHERED
         for stage, after, turns in zip(stages, stages[1:], self.turns()):
             if stage.op in READS_WINDOWS:
-                self._check_fields(stage)
+                self._check_header(stage)
                 room -= self.place(stage)[1] * width(stage)
                 require(room >= 0)
                 self._check_spans(stage, stage.op not in LEAVES_VALUES or CLAMP <= after.op <= S_CURVE, turns)
@@ -131,7 +147,8 @@ class Graph:
 
     def scores_in(self, outputs: memoryview) -> memoryview:
         require(self.scores)
-        return outputs[self.scores[0] : self.scores[-1] + 1]
+        items = 4 if self.bytes_out else 1  # In each output.
+        return outputs[items * self.scores[0] : items * (self.scores[-1] + 1)]
 
     def place(self, stage: Stage) -> tuple[int, ...]:
         """The target of a stage with windows, and its positions."""
@@ -140,6 +157,23 @@ class Graph:
     def pair(self, stage: Stage) -> tuple[int, ...]:
         """A move's two steps, or the origin and the floor of a normalisation."""
         return unpack_from("<ii", self._data, stage.payload_at + PLACE_SIZE)
+
+    def fields(self, stage: Stage) -> "list[tuple[int, ...]]":
+        """Of a stage of bytes, each run of like fields: its first byte, how many, their size, and 1 if signed."""
+        return [unpack_from(FIELDS, self._data, stage.payload_at + FIELDS_SIZE * i) for i in range(stage.size)]
+
+    def _places(self, stage: Stage) -> "Iterator[tuple[str, int, int]]":
+        for at, count, size, signed in self.fields(stage):
+            for index in range(count):
+                yield "<>"[stage.shift] + "BbHhIi"[size // 2 * 2 + signed], at + index * size, size
+
+    def pack(self, stage: Stage, data: memoryview, counts: "Iterable[int]") -> None:
+        """Of a count that does not fit, its low bytes."""
+        for (field, at, size), count in zip(self._places(stage), counts):
+            pack_into(field.upper(), data, at, count & ((1 << 8 * size) - 1))
+
+    def unpack(self, stage: Stage, data: memoryview) -> list[int]:
+        return [unpack_from(field, data, at)[0] for field, at, _ in self._places(stage)]
 
     def turns(self) -> list[int]:
         """How often each stage runs."""
@@ -178,8 +212,9 @@ class Graph:
         """Each stage must be given what it reads: the values, or the codes, that the one before has left."""
         self.outputs = values = 0
         kinds = set()
-        for before, stage in zip(self.stages[1:], self.stages[2:]):
+        for before, stage in zip([self.input_stage] + self.body, self.body):
             op, count = stage.op, stage.count
+            require(COUNTS_IN < op < BYTES_IN)
             if CLAMP <= op <= SOFTMAX:
                 require(before.op in LEAVES_VALUES and 0 < count <= values)
                 require(op == SOFTMAX or (count == values and stage.top - 0x8000 < stage.centre <= 0x8000))
@@ -190,16 +225,24 @@ class Graph:
             elif FINISH <= op <= COUNTS_OUT:
                 require(0 < count <= values)
             else:
-                require(not values)
+                require(not values and (op < DELAY or count))
+                require(op != DELAY or (stage.size and stage.table_at + count * (stage.size + 1) <= self.cells))
             if op in (FLOATS_OUT, COUNTS_OUT):
                 require(stage.top == self.outputs)
                 self.outputs += count
                 kinds.add(op)
             values = count if op in LEAVES_VALUES or op in (SOFTMAX, FINISH) else 0
-        require(len(kinds) == 1 and self.outputs <= 0xFFFF)
+        require(len(kinds) == 1 and self.outputs <= 0xFFFF and not values)
         self.counts_out = COUNTS_OUT in kinds
 
-    def _check_fields(self, stage: Stage) -> None:
+    def _check_fields_of(self, stage: "Stage | None", counts: int) -> None:
+        if stage:
+            fields = self.fields(stage)
+            require(stage.shift <= 1 and stage.count == counts == sum([count for _, count, _, _ in fields]))
+            for at, count, size, signed in fields:
+                require(count and size in (1, 2, 4) and signed <= 1 and at + count * size <= stage.top)
+
+    def _check_header(self, stage: Stage) -> None:
         op, shift, direct, above, count, size, top, centre, table, _ = stage
         require(size and top and not above and table % 4 == 0 and gathered(stage) <= self.window)
         require(op not in LEAVES_VALUES or 0 < count <= self.values)

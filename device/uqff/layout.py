@@ -126,7 +126,7 @@ class Layout:
         else:
             self.stages = stages = _read_stages(data, self.errors_at)
             self.outputs, self.counts_out = stages[-1].count, stages[-1].op == COUNTS_OUT
-        first = self.stages[bool(self.graph)]
+        self._first = first = self.graph.input_stage if self.graph else self.stages[0]
         self.inputs, self.counts_in = first.count, first.op == COUNTS_IN
         # How many input records there are, and how many neighbours each serves.
         self.input_pattern = (first.size, first.top) if self.graph else (first.count, 1)
@@ -148,7 +148,7 @@ class Layout:
     def input_words(self, index: int) -> tuple[int, ...]:
         """The lowest value of an input, its highest, and the self-test's, as the unsigned bits of each."""
         records, run = self.input_pattern
-        at = self.stages[bool(self.graph)].payload_at + 16 * (index // run % records)
+        at = self._first.payload_at + 16 * (index // run % records)
         low, span, _, _, _, probe = unpack_from(INPUT, self.data, at)
         keys = (low, (low + span) & 0xFFFFFFFF, (low + (span * probe >> 16)) & 0xFFFFFFFF)
         return tuple(key ^ 0x7FFFFFFF if key >> 31 and not self.counts_in else key for key in keys)

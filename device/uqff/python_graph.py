@@ -8,8 +8,8 @@ from struct import unpack_from
 
 from . import graph, layout
 from .frames import as_function
-from .graph import PLACE_SIZE
-from .layout import CLIPPED, DISTURBED, Stage
+from .graph import FILLED, PLACE_SIZE, STARTED
+from .layout import CLIPPED, DISTURBED, NOT_FINITE, OUT_OF_RANGE, WARMING_UP, Stage
 from .python import STAGES, Memory, forward, input_stage, stage_for
 from .python import address as address
 
@@ -190,22 +190,101 @@ def _start(file: "Graph", data: memoryview, cells: "Any", last_status: bytearray
             for i in range(-file.constants, file.states):
                 p = file.constants_at + 2 * (file.constants + i)
                 cells[i if i < 0 else file.state_at + i] = ((data[p] | data[p + 1] << 8) ^ 0x8000) - 0x8000
-            last_status[1] = 1
+            last_status[1] = STARTED
         yield 0
 
 
-def _stages(model: "Layout", x: memoryview, halves: "Any", cells: "Any") -> "list[Iterator[int]]":
+def _delay(stage: Stage, cells: "Any", last_status: bytearray) -> "Iterator[int]":
+    frame, start = stage.count, stage.table_at
+    newest = start + frame * stage.size
+    while True:
+        if last_status[1] & FILLED:
+            for i in range(start, newest):
+                cells[i] = cells[i + frame]
+        else:
+            for i in range(start, newest):
+                cells[i] = cells[newest + (i - start) % frame]
+        yield 0
+
+
+def _hold(body: "list[Iterator[int]]", runs: int, last_status: bytearray) -> "Iterator[int]":
+    """Runs the stages before it, and raises their flags again for as long as their codes are in the window."""
+    warming_up = out_of_range = clipped = 0  # The runs that are left for each.
+    while True:
+        status = 0
+        for running in body:
+            status |= next(running)
+            if status == NOT_FINITE:
+                break
+        else:
+            if not last_status[1] & FILLED:
+                last_status[1] |= FILLED
+                warming_up = runs
+                out_of_range = clipped = 0
+            warming_up = max(warming_up - 1, 0)
+            out_of_range = runs if status & OUT_OF_RANGE else max(out_of_range - 1, 0)
+            clipped = runs if status & CLIPPED else max(clipped - 1, 0)
+            status = (warming_up and WARMING_UP) | (out_of_range and OUT_OF_RANGE) | (clipped and CLIPPED)
+        yield status
+
+
+def _bytes_in(file: "Graph", stage: Stage, x: memoryview) -> "Iterator[int]":
+    """From the bytes at the end of ``x`` to the words before them."""
+    fields, start, big_endian = file.fields(stage), 4 * stage.count, stage.shift
+    while True:
+        word = 0
+        for at, count, size, signed in fields:
+            at += start
+            for _ in range(count):
+                for i in range(size):
+                    x[word + i] = x[at + (size - 1 - i if big_endian else i)]
+                fill = 255 if x[word + size - 1] > 127 else 0
+                for i in range(size, 4):
+                    x[word + i] = fill * signed
+                if fill and size == 4 and not signed:
+                    x[word] = x[word + 1] = x[word + 2] = 255
+                    x[word + 3] = 127
+                word += 4
+                at += size
+        yield 0
+
+
+def _bytes_out(file: "Graph", stage: Stage, y: memoryview) -> "Iterator[int]":
+    """From the words of ``y`` to the bytes after them."""
+    fields, start, big_endian = file.fields(stage), 4 * stage.count, stage.shift
+    while True:
+        status = word = 0
+        for at, count, size, signed in fields:
+            at += start
+            high = 0x3FFFFFFF if size == 4 else (1 << (8 * size - signed)) - 1
+            low = ~high * signed
+            for _ in range(count):
+                value = y[word] | y[word + 1] << 8 | y[word + 2] << 16 | ((y[word + 3] ^ 128) - 128) << 24
+                if not low <= value <= high:
+                    value = low if value < low else high
+                    status = CLIPPED
+                for i in range(size):
+                    y[at + (size - 1 - i if big_endian else i)] = value >> (8 * i) & 255
+                word += 4
+                at += size
+        yield status
+
+
+def _stages(
+    model: "Layout", x: memoryview, halves: "Any", cells: "Any", last_status: bytearray
+) -> "list[Iterator[int]]":
     file: Any = model.graph
     window = [0] * max(
         [max(graph.width(each) + 1, each.count) for each in file.stages if each.op in graph.READS_WINDOWS]
     )
-    views, values, first = [model.data[k:] for k in range(8)], [0] * file.values, file.stages[1]
+    views, values, first = [model.data[k:] for k in range(8)], [0] * file.values, file.input_stage
     memory = Memory(views, x, window, values, halves)
 
     def from_cell(stage: Stage) -> Memory:
         return Memory(views, x, memoryview(cells)[stage.table_at :], values, halves)
 
-    stages = [input_stage(first, from_cell(first), first.size, first.top)]
+    stages = [_bytes_in(file, file.bytes_in, x)] if file.bytes_in else []
+    stages.append(input_stage(first, from_cell(first), first.size, first.top))
     starts = {}  # Where in that list the stage with each header is.
     for index, turns in enumerate(file.turns()):
         stage = file.stages[index]
@@ -215,6 +294,10 @@ def _stages(model: "Layout", x: memoryview, halves: "Any", cells: "Any") -> "lis
         elif stage.op == graph.REPEAT:
             start = starts[stage.table_at]
             stages = stages[:start] + [_repeat(stages[start:], stage.count)]
+        elif stage.op == graph.DELAY:
+            stages.append(_delay(stage, cells, last_status))
+        elif stage.op == graph.HOLD:
+            stages = [_hold(stages, stage.count, last_status)]
         elif stage.op == layout.FINISH and stage.shift:
             stages.append(STAGES[stage.op](stage, from_cell(stage)))
         elif layout.SOFTMAX <= stage.op <= layout.FINISH:
@@ -230,15 +313,19 @@ def _steps(
 ) -> "Generator[int, None, None]":
     file: Any = model.graph
     halves = array("H", bytes(4 * model.outputs))
-    stages = [_start(file, model.data, cells, last_status)] + _stages(model, x, halves, cells)
+    stages = [_start(file, model.data, cells, last_status)] + _stages(model, x, halves, cells, last_status)
+    bytes_out = file.bytes_out and _bytes_out(file, file.bytes_out, y)
     disturbed = DISTURBED if file.states else 0
     if last_status[1]:  # Ctrl-C has stopped a step half-way.
-        last_status[1] |= disturbed
+        last_status[1] = STARTED | disturbed
     for status in forward(model, stages, halves, y, last_status):
-        if status != layout.NOT_FINITE:
-            last_status[0] = status = status | (last_status[1] & DISTURBED)
+        if status != NOT_FINITE:
+            status |= last_status[1] & DISTURBED
             if status & CLIPPED:
                 last_status[1] |= disturbed
+            if bytes_out:
+                status |= next(bytes_out)
+            last_status[0] = status
         yield status
 
 

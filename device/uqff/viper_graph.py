@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from .layout import Layout
 
-OPS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24)
+OPS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28)
 
 
 @micropython.viper
@@ -83,7 +83,31 @@ class _State(bytearray):
                         b += 2
                         c += 2
                 header = int(a) + 16
-            elif not op ^ 23:
+            elif not op ^ 20:
+                b = last_status
+                if not ptr8(b)[1] & 2:
+                    ptr8(b)[1] = ptr8(b)[1] | 2
+                    ptr16(b)[1] = ptr16(header)[2] - 1
+                    ptr16(b)[2] = 0
+                    ptr16(b)[3] = ptr16(b)[2]
+                t0 = ptr16(b)[1] | status
+                t1 = t0 | ptr16(b)[2]
+                if t1 | ptr16(b)[3]:
+                    if status & 1:
+                        ptr16(b)[2] = ptr16(header)[2]
+                    if status & 2:
+                        ptr16(b)[3] = ptr16(header)[2]
+                    if ptr16(b)[1]:
+                        ptr16(b)[1] = ptr16(b)[1] - 1
+                        status = status | 8
+                    if ptr16(b)[2]:
+                        ptr16(b)[2] = ptr16(b)[2] - 1
+                        status = status | 1
+                    if ptr16(b)[3]:
+                        ptr16(b)[3] = ptr16(b)[3] - 1
+                        status = status | 2
+                header += 16
+            elif not op ^ 27:
                 v3 = operation
                 v4 = codes
                 v2 = target
@@ -214,6 +238,65 @@ class _State(bytearray):
                 if left:
                     b = operation
                 header = b
+            elif not op ^ 21:
+                a = ptr32(inputs)
+                v5 = (ptr16(header)[2] << 2) + int(a)
+                v3 = header + 16
+                v4 = ptr8(header)[1] * 2 - 1
+                v6 = (ptr16(header)[3] << 3) + v3
+                while True:
+                    if not v3 ^ v6:
+                        break
+                    v0 = ptr16(v3)[2]
+                    v1 = ptr16(v3)[3] << 7
+                    b = (ptr8(header)[1] - 1 & v0 - 1) + ptr16(v3)[0] + v5
+                    v2 = (ptr16(v3)[1] << 2) + int(a)
+                    while int(a) ^ v2:
+                        c = (ptr8(b)[0] ^ v1) - v1
+                        if v0 ^ 1:
+                            c = c << 8 | ptr8(b + v4)[0]
+                            if not v0 ^ 4:
+                                c = c << 16 << spare_bits >> spare_bits | ptr8(b + 2 * v4)[0] << 8 | ptr8(b + 3 * v4)[0]
+                                if c < 0:
+                                    if not v1:
+                                        c = int(uint(c >> 31 << spare_bits) >> uint(1 + spare_bits))
+                        a[0] = c
+                        b += v0
+                        a = ptr32(int(a) + 4)
+                    v3 += 8
+                header = v3
+            elif not op ^ 19:
+                v1 = ptr16(header)[2]
+                b = (ptr32(header)[3] << 1) + memory
+                v0 = (ptr16(header)[3] * v1 << 1) + b
+                if not ptr8(last_status)[1] & 2:
+                    while v0 ^ b:
+                        v0 += -2
+                        ptr16(v0)[0] = (ptr16(v0 + (v1 << 1))[0] ^ 32768) - 32768
+                else:
+                    if not (ptr32(header)[3] | v1) & 1:
+                        v2 = v0 - b & -32
+                        if v2:
+                            a = ptr32(b)
+                            c = b + (v1 << 1)
+                            while int(a) ^ b + v2:
+                                a[0] = ptr32(c)[0]
+                                a[1] = ptr32(c)[1]
+                                a[2] = ptr32(c)[2]
+                                a[3] = ptr32(c)[3]
+                                a[4] = ptr32(c)[4]
+                                a[5] = ptr32(c)[5]
+                                a[6] = ptr32(c)[6]
+                                a[7] = ptr32(c)[7]
+                                a = ptr32(int(a) + 32)
+                                c += 32
+                            b += v2
+                    c = b + (v1 << 1)
+                    while b ^ v0:
+                        ptr16(b)[0] = (ptr16(c)[0] ^ 32768) - 32768
+                        b += 2
+                        c += 2
+                header += 16
             elif not op ^ 7:
                 v7 = ptr16(header)[2]
                 a = ptr32(values)
@@ -256,6 +339,46 @@ class _State(bytearray):
                     a[0] = (b * c >> 10) + b * v1 >> v0
                     a = ptr32(int(a) + 4)
                 header += 16
+            elif not op ^ 22:
+                b = last_status
+                status = ptr8(b)[1] & 16 | status
+                if status & 2:
+                    if ptr16(first_stage)[2]:
+                        ptr8(b)[1] = 17
+                a = ptr32(outputs)
+                v6 = (ptr16(header)[2] << 2) + int(a)
+                v4 = header + 16
+                v5 = 1 - ptr8(header)[1] * 2
+                v7 = (ptr16(header)[3] << 3) + v4
+                while True:
+                    if not v4 ^ v7:
+                        break
+                    v0 = ptr16(v4)[2]
+                    v1 = 1073741823
+                    if v0 ^ 4:
+                        t0 = 8 * v0
+                        v1 = (1 << t0 - ptr16(v4)[3]) - 1
+                    v2 = 0 - ptr16(v4)[3] & -1 - v1
+                    c = (0 - ptr8(header)[1] & v0 - 1) + ptr16(v4)[0] + v6
+                    v3 = (ptr16(v4)[1] << 2) + int(a)
+                    while int(a) ^ v3:
+                        b = a[0] << spare_bits >> spare_bits
+                        if b < v2:
+                            b = v2
+                            status = status | 2
+                        if b > v1:
+                            b = v1
+                            status = status | 2
+                        ptr8(c)[0] = b
+                        if v0 ^ 1:
+                            ptr8(c + v5)[0] = b >> 8
+                            if not v0 ^ 4:
+                                ptr8(c + 2 * v5)[0] = b >> 16
+                                ptr8(c + 3 * v5)[0] = b >> 24
+                        c += v0
+                        a = ptr32(int(a) + 4)
+                    v4 += 8
+                header = 0
             elif not op ^ 16:
                 a = ptr32(header + 16)
                 v7 = int(a) + 8
@@ -348,7 +471,7 @@ class _State(bytearray):
                     b = (ptr16(header)[3] + 1 << 2) + v4
                     c = value_room - (ptr16(header)[2] + filled) * 4
                     b = c | codes + window_room - b | left - 1
-                header = ops + ptr8(header)[0] + 17
+                header = ops + ptr8(header)[0] + 21
             elif 3 >> op & 1:
                 v3 = (ptr32(header)[3] << 1) + memory
                 status = 0
@@ -411,7 +534,7 @@ class _State(bytearray):
                 if int(a):
                     a = ptr32((ptr16(header)[3] << 4) + (header + 16))
                 header = int(a)
-            elif 6291456 >> op & 1:
+            elif 100663296 >> op & 1:
                 v6 = operation
                 v10 = codes
                 v9 = values
@@ -431,7 +554,7 @@ class _State(bytearray):
                         b = v11
                         a = ptr32(v10)
                         c = 0
-                        if not op ^ 22:
+                        if not op ^ 26:
                             v8 = (ptr16(v6)[5] << 2) + int(a)
                             while int(a) ^ v8:
                                 v2 = b + (v3 + 4)
@@ -461,7 +584,7 @@ class _State(bytearray):
                             v11 = b + 32
                     v10 = (ptr16(v6)[3] << 2) + v10
                 header = v11
-            elif not op ^ 24:
+            elif not op ^ 28:
                 v6 = operation
                 v8 = v6 + 16 + 8
                 a = ptr32(codes)
@@ -641,7 +764,7 @@ class _State(bytearray):
                         b = -1
                     else:
                         b = -1
-                header = ops + ptr8(header)[0] + 9
+                header = ops + ptr8(header)[0] + 13
             else:
                 v11 = operation
                 v12 = codes
@@ -652,7 +775,7 @@ class _State(bytearray):
                     if not v4 ^ v13:
                         break
                     b = v11 + 16 + 8
-                    v7 = op - 17
+                    v7 = op - 21
                     v8 = v12 + 4
                     v9 = ptr32(v12)[0] << spare_bits >> spare_bits
                     v10 = (ptr16(v11)[2] << 2) + v4

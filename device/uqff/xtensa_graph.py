@@ -34,7 +34,7 @@ b"wqAIwMqQwmEDwqAEwKqQomECMmEAoiMVomEBgGgggmEGgPggImEFhj8A8s8IN54CBiYAIi8AlrIAop
 b"0NoQFu0A0pIA0l4A0MyA4s4CIsICoNFBFg380qAC0NoQFn0B0pIAgpIBgl4B0l4AgI2AgMyA4s4EIsIEgcz/gKoQ8IoRFjj54KqQgpIA"
 b"0pIB0l4Bgl4AUpICQpIDQl4DUl4C0IiAgIyAQMWAwMiA4s4IIsIIp57SoOogRtf/giEKwmgAIiEFohICsssB4iELgh4Ch5sL4s4IgiEA"), decode(
 b"4mgYsqAA0iEJ8iEIoGaA0s3/8s8BgiEDciEHgIeAwiEEgIzAoKaA4KoRwiEBoKzAgIogos3/oIggoq//h6pB8mEI4mEL0mEJgiECcmEK"
-b"gIeAgmEHosj+wiEGwloAohIE8OoRFr73giEK4sgE4DqQgiELohgDgPqwcigAwiEGxrH/giEAYmgb8mgasmgZ0mgXgigSkgIAkIiAIsgR"
+b"gIeAgmEHosj+wiEGwloAohIE8OoRFr73giEK4sgE4DqQgiELohgDgPqwcigAwiEGxrH/giEAYmgb8mgasmgZ0mgXgigSkgIAkIiAIsgV"
 b"HfAAAA==")),
     # clamp
     ((4,), decode(
@@ -84,7 +84,7 @@ b"kJmAkO6QkmYA8JmAYsYE55nz0s0Ip5bJoGogUsUBUmMakhICsssBsmMZgsj/gmMXkESAQmMbohwCpx
 b"FoUA0iEE0J0gBtX/8HkRoOoggmEBFtcKQmEAoFmQgiwAgmEFoEogBgIA0s0IV5QCRiIAci0AlucAkp0DsJmCgiEFkJiAkHeAkh0CgiEG"
 b"gHeQgqABgIkQFrgAghcAglQAQsQCcscCkIFBFtj7gqACgIkQFhgBghcA4hcB4lQBglQAQsQEcscEgZL/gJkQ8IkRFmj5QJmQghcA4hcB"
 b"4lQBglQAghcC4hcD4lQDglQCQsQIcscIl5TekEkgBtv/ghIDYOigQiEAUqABgiEGgJrAkmYA8JmAYsYE55bzUmMaghICsssBsmMZkiEB"
-b"ksn/kKkgkmMXgESAQmMbghwC0iEEh5sLsqAAsmMZwswIwmMY0J0g4G4goIoghpH/ggIAkiMSgImAIsgJHfA=")),
+b"ksn/kKkgkmMXgESAQmMbghwC0iEEh5sLsqAAsmMZwswIwmMY0J0g4G4goIoghpH/ggIAkiMSgImAIsgNHfA=")),
     # move
     ((16,), decode(
 b"NmEARgMAPfD+/wEA/P8AAP//AACSIgWCwhiCYQIWORGiIgOgooCyIx3CIgewzILSIgTA3YDCIxDA7ZCCoACCYQCGAwDyIQCSIQHwmcCi"
@@ -98,8 +98,30 @@ b"NkEAgiMdgsgBgmMdkhICl5gKgqAAgmMdIsIQHfCCIgOAIsAd8AAAAA==")),
     # end
     ((18,), decode(
 b"NkEAgiMKkggBoqAQoJkQoiMOkJogkmMOoqACoJkQFukAkiMAkhkCFlkAkqARkkgBIqAAHfAAAAA=")),
-    # dense8_batch
+    # delay
     ((19,), decode(
+b"NkEAgiMQwiIDgIyQkhIDohICkLqCgJuQ0iMK0g0B4qAC4N0QFj0HwMog0qAB0MwQVtwE8LsRwq/gwLsQFhsEsLiAgMqQ0iwA0mgA0iwB"
+b"0mgB0iwC0mgC0iwD0mgD0iwE0mgE0iwF0mgF0iwG0mgG0iwH0mgHwswggsggt5jGsIsglxgRgKqQshoAslgAosoCgsgCl5jwIsIQHfCH"
+b"GffwqhGSyf6guYCyGwCyWQCHmfCG+P8A")),
+    # hold
+    ((20,), decode(
+b"NkEARgEAPfD//wAAgiMKoggBkqACkLoQFosCshgDwhgCohgB0fn/0MwQ0OoQoiMO4OogwM4g0LsQsLwgVisCIsIQHfCQqiCiSAGiEgKy"
+b"oACyWAOyWAKiyv+iWAGwyyBG8P+yoAGwyhBWPASQyhBWnATCGAEW7ADCzP/CWAHCoAjAqiCiYw7CGAIWvADCzP/CWAKwqiCiYw6yGAMW"
+b"C/qyy/+yWAOQiiCCYw4iwhAd8MISAsJYApDKEBZc+8ISAsJYA8IYAVb8+sbu/wAA")),
+    # bytes_in
+    ((21,), decode(
+b"NmEAksIQghIDkIiwsiMGohICsKqg0gIBwq//wN2Q4qAD4O2C4mEA8P0RBgIAkskIcLcghxl3chkBsHegYgIBUsb/YhkCQsb/UFQQQhkA"
+b"UFSAUFqAQhkDkEQRRgQAMO8x4DFBMmsAYFWAsssEdxu9MgUAQDMwQDPAJhbn0OWA4g4AgDMR4DMgZkbY8OWA4g4AgO4RADMR4OMgMiEA"
+b"MDWAMgMAMD4gNyy6FhT7Bu3/gCggHfAA")),
+    # bytes_out
+    ((22,), decode(
+b"NoEARgEAPfD///8/giMKkggBoqAQoJkQoiMOkJogkmMOoqACkmEEomECoJkQFukAkiMAkhkCFlkAkqARkkgBosIQghIDoLiwMmED0iMI"
+b"ghIC0MigggIB8IgRkqABkmEFgPnAgqADgI+CgmEB8I8RgmEAxgIAosoIcNcgt5oCxi8AUhoCJkUUghoDgJXwABlAkiEFAJmhQsn/RgEA"
+b"ghoDQdr/khoB0Hmgkq//kJQwgIBggIkQksX/YgIBYGBgYJkQYhoAkJaAkJyAhg8AYiEE4iEC4GYg4iEDYmEEYm4OgGggZ6QvYiEE4iEC"
+b"4GYg4iEDYmEEYm4OQGQgYkkAZhUaUJmA0s0Ed50CRtr/Yi0Ahya6ZyTPYkkAJhXk8OmAYDhBMk4AZkXY4iEA4OmAYDD1Mk4A4iEB4OmA"), decode(
+b"YGh1Yk4ARu//IqAAHfAAAA==")),
+    # dense8_batch
+    ((23,), decode(
 b"NoEARgEAPfD//wAAkiMbgiMW4KkRFjo7wiMEwJmgciMC8hgDosgYgmECkmEBomEAhgMAoCogUH2QsMsgl5sCBuMAsfH/sN8QYhgCwLag"
 b"UscE4GYRFrb98icAkP8R8IBggmEFoCog0mEEsmEDcqAAUPUgcEcgYiEFYDYg0iEE0LEkFhsFULugkpUAopIAgpICkOqCoKghkKqC6jOQ"
 b"6IKAiCGQiIKqROpmineSlQGikgGCkgOQ6oKgqCGQqoLqM5DogoCIIZCIgqpE6maKdyLCCFLFBLeVsNC0QRa7I5KVAKKSAIKSApDqgqCo"
@@ -114,7 +136,7 @@ b"IsJAUsUgssv/Vjvc8F8gggIIAAhAQICxkpIFkIiCkiIDkIiAkgIJAAlAgICxkgIBoiIBspIB4gIAgm
 b"AAlAgICxgmwAggIYAAhAcICxkpINkIiCkiIHkIiAkgIZAAlAgICxkgIRoiIFspIJ4gIQgmwDgIcRgIbAAA5AgICxsIiCsiEDoIiAAAlA"), decode(
 b"gICxgmwCIsIgwswQtxwCRiz/giEC0hgD0P0gkiEBoiEARhr/gCggHfAAAAA=")),
     # dense16_batch
-    ((20,), decode(
+    ((24,), decode(
 b"NoEARgEAPfD//wAAkiMbgiMW4KkRFqouwiMEwJmgciMC8hgDosgYgmECkmEBomEAhgMAoCog4H2QsMsgl5sCxrAAsfH/sN8QYhgCwLag"
 b"4scE4GYRFrb9cicAcIEhgmEGkIcRgmEFoCog0mEEsmED4G4gQiEGQFQgciEFcDcg4J4g8iEE8NEkFg0EYN2gopYAgpIAoKBgspICoIiC"
 b"4pIBoLuCopYBoO6C4IjA4pIDijOg7oKAiCGKVeC7wLp3sLghukQiwghixgTXlsHw1EEWPRuilgCCkgCgoGCykgKgiILikgGgu4KilgGg"
@@ -126,7 +148,7 @@ b"u4Kilg2g7oLgiMDikhuKM6DugoCIIYpV4LvAunewuCG6RKKWDoKSHKCgYLKSHqCIguKSHaC7gqKWD6
 b"u8C6d7C4IbpEIsJAYsYg0s3/Vr3kgIQRcIjAgIghQIjAogIIAApAgICxopIFoIiCoiIDoIiAogIJAApAgICxogIBsiIB0pIB4gIAgmwB"
 b"gIURMIjAgIghUIjAAA5AkOkggICx0IiCsIiAsiEDAApAgICxgmwAIsIQwswItxwCRl//giEC0hgD0P0gkiEBoiEAhkz/gCggHfA=")),
     # sum_batch
-    ((21,), decode(
+    ((25,), decode(
 b"NoEAkiMbgiMW4KkRFooaoiMEoLmgkiMCwggBwmEEwiMQwmEB0sgYgmEDsmEC0mEABgUAcKcggiEDsiEC0iEA8J8gt5oCRlsAwhgC4hgD"
 b"kP6g4OwRFi4VoHyg0C0gYiEBRisAgpIDgESCgpICgMyCgpIBgDWCgpIAgF6CIsIIggIIAAhAMICxspIFsIiCsiIDsIiAsgIJAAtAgICx"
 b"sgIB0iIB4pIBMgIAgmoBAANAUICx4IiC0IiAAAtAgICxgmoAggIYAAhAQICxspINsIiCsiIHsIiAsgIZAAtAgICxsgIR0iIF4pIJUgIQ"
@@ -134,7 +156,7 @@ b"gmoDAAVAwICx4IiC0IiAAAtAgICxgmoCosoQYsYIIsIgd5oCRsj/giEEFrgD4qAAkDkg4E4g4M4g4F
 b"gp0CgMyAgp0BgFWAgp0AgO6AMsME95PbxsP/UqAAkOkgUEUgUMUgUDUg95kCRsX/gi4AYIiA0pgDspIDsL2CsESAspgC0pIC0LuCsMyA"
 b"spgB0pIB0LuCsDOAgpgAspIAsIiCgFWA4s4EIsII957AxrT/0C0g8J8gtxoCRqT/HfCAKCAd8AAAAA==")),
     # product_batch
-    ((22,), decode(
+    ((26,), decode(
 b"NqEARgEAPfD//wAAgiMboiMW4JgRFjko0iME0Lig4iMCgiMQgmEBwsoYgqAAgmEDomEEsmECwmEAxgIAwCwg8O8gt50CRpQAghoCkhoD"
 b"4Pmg4JgRFkn+0IiggmEHwCwgYiEB4mEG8mEF0mEIghoF4JigkmEL4IgRgmEKMiEDMEMgMFMgMNMgYmEJgi4AYHiAopcDggIAAAhAoKCx"
 b"spIFsPqAkiEKkK6AoioAYLqAkpsDogIBAApAkJCxwpIJwJmAkJ+CkMAxYpINYMyC8c//8JkQYJmCkJAxkJyAkESAkpcCAAhAkJCxwpIE"
@@ -145,12 +167,12 @@ b"kpkAopIAoJmCkDOAgsgEIsII95jAggIIAAhA0ICxkpIFkIiCkiIDkIiAkgIJAAlAgICxkgIBoiIBsp
 b"oIiAAAlAgICxgm0AggIYAAhAQICxkpINkIiCkiIHkIiAkgIZAAlAgICxkgIRoiIFspIJwgIQgm0DAAxAUICxsIiCoIiAAAlAgICxgm0C"), decode(
 b"0s0QYsYIIsIgoiEE4iEGgiEHhx0CBnj/0iEHsiECwiEA8O8gtx0CRmv/HfCgKiAd8AAAAA==")),
     # maximum_batch
-    ((23,), decode(
+    ((27,), decode(
 b"NmEAkiMcoiMbkOqQMmEAIiMW8KoRFjoIgiEAsigCgigQgmEB4mECohICwhIDsMyg8NoRFv0FkNqQossE8iEB4isA8O6Acp4DYp4CUp4B"
 b"Qp4AoOogxxojMi4A8DOAgpMDgHdTgpMCgGZTgpMBgFVTgpMAgERT4s4Ex57bclkDYlkCUlkBQlkAkskI8s8I15mu0J0g4iECwLwg55mK"
 b"giEA4mgcgigXkqAAl5gCIsIYHfA=")),
     # normalise_batch
-    ((24,), decode(
+    ((28,), decode(
 b"NoEARggAPfBVVVVVMzMzMw8PDw8BAQEBAAAAEP///x//fwAA//8AAJIjAoIjGpCIoIJhBIIjEIJhA+IjHDJhASIjFoLCGIJhBYKgAIJh"
 b"AuJhAEYEAIISAuDokJLJBIIhBIeZAkaCAIIpAKIhA4D6gIISBPDIkIKfAICoILIhAvB/INKXANCIU9CqQ9C7gHLHAseX7cISBRZ8AcIS"
 b"BMDRQdC7gLDfMdC7MMC7wtB7MIYAAHIiBnCIwKCnwKCIU6IhBaIqAaCIU4CvIaCIgKLIAYKv/xY6BaCxQbCqIKCyQbCqIKC0QbCqIKC4"

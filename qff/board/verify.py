@@ -1,6 +1,7 @@
 """Runs rows on a board, and holds its answers to the host's."""
 
 import contextlib
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,17 +43,17 @@ def probing_rows(model: Model, inside: int = 64) -> NDArray[Any]:
     rows = inputs.low + np.vstack(shares) * (inputs.high - inputs.low)
     if inputs.counts:
         extremes = [0.0, -1, -(2**31), 2**31 - 1]
-        rows = np.clip(np.rint(rows), min(extremes), max(extremes))
     else:
         extremes = [0.0, -0.0, 1e-45, 3.4e38, -3.4e38, np.inf, -np.inf, np.nan]
-    return model.read_inputs(np.vstack([rows, np.repeat(extremes, count).reshape(-1, count)])).reshape(-1, count)
+    rows = np.vstack([rows, np.repeat(extremes, count).reshape(-1, count)])
+    return model.read_inputs(np.clip(np.rint(rows), *model.count_limits) if inputs.counts else rows).reshape(-1, count)
 
 
 def probing_sequences(model: Model) -> Sequences:
-    """With state they are also run backwards, which shows a reset, and ordinary steps after extreme ones."""
-    rows = probing_rows(model)
+    """Where order matters they are also run backwards, which shows a reset, and ordinary steps after extreme ones."""
+    rows = probing_rows(model, 64 + (model.program.stream.runs if model.program.stream else 0))
     rows = rows[:: rows.nbytes // _MOST_PROBING_BYTES + 1]
-    return [rows, rows[::-1]] if model.program.has_state else [rows]
+    return [rows, rows[::-1]] if model.program.is_stepwise else [rows]
 
 
 def readings(
@@ -71,9 +72,8 @@ def readings(
 
     if not counts:
         return {"": in_sequences(values)}
-    limits = np.iinfo(np.int32)
     with np.errstate(over="ignore"):
-        converted = np.clip(np.rint(counts.unrounded(values)), limits.min, limits.max)
+        converted = np.clip(np.rint(counts.unrounded(values)), *model.count_limits)
     found = {}
     with contextlib.suppress(QffError):
         found["as counts"] = in_sequences(values)
@@ -96,15 +96,21 @@ def _require_deployed(board: Board, model: Model, name: str) -> None:
         raise QffError(f"the board does not have this {name}; run qff deploy first")
 
 
-def _batches(board: Board, inputs: NDArray[Any], output_bytes: int) -> Iterator[Any]:
+def _batches(board: Board, inputs: list[bytes], output_bytes: int) -> Iterator[Any]:
     """What the agent's ``run_rows`` answers to one sequence, in requests that a small heap can hold."""
     board.call("reset_model")
-    step = max(1, _BATCH_BYTES // (inputs[0].nbytes + output_bytes + 64))
+    step = max(1, _BATCH_BYTES // (len(inputs[0]) + output_bytes + 64))
     for start in range(0, len(inputs), step):
-        rows = [row.tobytes() for row in inputs[start : start + step]]
+        rows = inputs[start : start + step]
         for at in range(_BATCH_BYTES, len(rows[0]), _BATCH_BYTES):
             board.call("fill_input", at, rows[0][at : at + _BATCH_BYTES])
         yield board.call("run_rows", [row[:_BATCH_BYTES] for row in rows])
+
+
+def _numbers(model: Model, answer: bytes) -> list[float]:
+    if given := model.program.output_format:
+        return list(struct.unpack(str(given), answer))
+    return np.frombuffer(answer, np.int32 if model.program.output_counts else np.float32).tolist()
 
 
 def verify_model(
@@ -120,16 +126,14 @@ def verify_model(
     slowest = allocated = 0
     for number, (reading, sequences) in enumerate(rows.items()):
         outputs, status = map(np.concatenate, zip(*map(model.program.run, sequences), strict=True))
-        index = 0
-        for answers, longest, used in (
-            each for inputs in sequences for each in _batches(board, inputs, outputs[0].nbytes)
-        ):
+        index, expected, given = 0, model.program.output_bytes(outputs), map(model.program.input_bytes, sequences)
+        for answers, longest, used in (each for inputs in given for each in _batches(board, inputs, len(expected[0]))):
             slowest, allocated = max(slowest, longest), allocated + used
             for flags, answer in answers:
-                if (flags, answer) != (status[index], outputs[index].tobytes()):
+                if (flags, answer) != (status[index], expected[index]):
                     raise QffError(
                         f"row {index + 1}{reading and f', read {reading},'} differs: the board's {backend} back end "
-                        f"answered {np.frombuffer(answer, outputs.dtype).tolist()} with status {flags}, "
+                        f"answered {_numbers(model, answer)} with status {flags}, "
                         f"and the host {outputs[index].tolist()} with status {status[index]}"
                     )
                 index += 1

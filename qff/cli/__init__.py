@@ -8,7 +8,7 @@ import click
 
 from qff.cli import boards, options
 from qff.cli.guards import Commands
-from qff.cli.options import FILE, by_name
+from qff.cli.options import FILE, spelled
 from qff.errors import QffError
 
 
@@ -21,30 +21,33 @@ def main() -> None:
 @main.command()
 @click.argument("model", type=FILE)
 @click.option("-o", "target", type=FILE, required=True, metavar="OUT.qff", help="The file to write.")
+@options.option_file
 @click.option("--calibration", type=FILE, metavar="ROWS", help="Typical inputs, as CSV or .npy, in physical units.")
 @options.columns
 @options.sequence_column
-@by_name("--range", "ranges", "[NAME=]LO:HI", (2,), "An input's range; without a name, that of all that have none.")
-@click.option("--bits", type=click.Choice(["auto", "8", "16"]), default="auto", help="Width of the weights.")
-@click.option("--max-error", type=float, metavar="E", help="The budget of error. [default: 1% of the spread]")
-@click.option("--max-proven-error", type=float, metavar="E", help="Widen layers until this bound is proven.")
-@click.option(
-    "--proof-effort", type=float, default=1.0, metavar="X", help="Work for the proof; 0 skips it. [default: 1]"
-)
-@by_name("--input-counts", "input_counts", "[NAME=]GAIN[:OFFSET]", (1, 2), "Take integers: GAIN * count + OFFSET.")
-@by_name("--output-counts", "output_counts", "[NAME=]GAIN[:OFFSET]", (1, 2), "Answer in integers, likewise.")
+@spelled("ranges", "An input's range. A name may hold *; without one, it is that of all that have none.")
+@spelled("bits", "Width of the weights. [default: auto]")
+@spelled("max_error", "The budget of error. [default: 1% of the spread]")
+@spelled("max_proven_error", "Widen layers until this bound is proven.")
+@spelled("proof_effort", "Work for the proof; 0 skips it. [default: 1]")
+@spelled("stream", "The board keeps the model's window, and each run takes the N newest steps.")
+@spelled("input_counts", "Take integers: GAIN * count + OFFSET.")
+@spelled("output_counts", "Answer in integers, likewise.")
+@spelled("input_format", "Take those counts as bytes in this struct format, such as '>3h2x3h'.")
+@spelled("output_format", "Answer in bytes, likewise.")
 @options.import_options
-def quantize(model: Path, target: Path, calibration: Path | None, bits: str, **settings: Any) -> None:
+def quantize(model: Path, target: Path, option_file: Path | None, **typed: Any) -> None:
     """Turn a float model into a .qff file, and prove its error."""
     from qff import pipeline
     from qff.cli.progress import progress_bar
+    from qff.option_file import merged
     from qff.report.summary import summarize
     from qff.report.wording import as_text
 
-    options.keep_sources(target, model, calibration)
-    width: Any = bits if bits == "auto" else int(bits)
+    settings = merged(option_file, typed)
+    options.keep_sources(target, model, settings.get("calibration"), option_file)
     with progress_bar("Quantizing and proving") as progress:
-        quantized = pipeline.quantize(model, calibration, bits=width, progress=progress, **settings)
+        quantized = pipeline.quantize(model, progress=progress, **settings)
     quantized.save(target)
     click.echo(f"{as_text(summarize(quantized))}\n\nWrote {target}.")
 
@@ -94,34 +97,32 @@ def inspect(model: Path, as_json: bool) -> None:
 @click.option("--against", type=FILE, required=True, metavar="FLOAT_MODEL", help="The model that was quantized.")
 @click.option("--rows", type=FILE, required=True, metavar="ROWS", help="Inputs, as CSV or .npy, in physical units.")
 @click.option("-o", "target", type=FILE, required=True, metavar="REPORT.html", help="The file to write.")
+@options.option_file
 @options.columns
 @options.sequence_column
 @options.import_options
-def report(
-    model: Path,
-    against: Path,
-    rows: Path,
-    target: Path,
-    columns: list[str] | None,
-    sequence_column: str | None,
-    **settings: Any,
-) -> None:
+def report(model: Path, against: Path, rows: Path, target: Path, option_file: Path | None, **typed: Any) -> None:
     """Write one page that compares a model with its float original."""
     from qff.atomic import replacing
-    from qff.importers import ImportOptions, load_network
+    from qff.importers import ImportOptions
     from qff.model import load
+    from qff.option_file import merged
+    from qff.reference import float_original, read_physical
     from qff.report.drift import measure_drift, unexplained_errors
     from qff.report.page import render
 
-    options.keep_sources(target, model, against, rows)
+    options.keep_sources(target, model, against, rows, option_file)
+    settings = {key: value for key, value in merged(option_file, typed).items() if key in typed}
+    picks = settings.pop("columns", None), settings.pop("sequence_column", None)
     quantized = load(model)
-    read = quantized.read_rows(rows, columns, sequence_column)
-    # An output that takes other inputs than the file does is listed without its range.
-    network = load_network(
-        against,
-        ImportOptions(**settings),
-        lambda _, width: read.values if width == read.values.shape[1] else read.values[:0],
-    )
+
+    def sample(_names: Any, width: int) -> Any:
+        """An output that takes other inputs than the file does is listed without its range."""
+        values = quantized.read_rows(rows, *picks).values
+        return values if width == values.shape[1] else values[:0]
+
+    network = float_original(quantized, against, ImportOptions(**settings), sample)
+    read = read_physical(quantized, network, rows, *picks)
     drift = measure_drift(quantized, network, read)
     page = render(quantized, drift, model.name, against.name)
     with replacing(target) as file:

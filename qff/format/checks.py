@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
-from qff.limits import check_limit
+from qff.limits import MAX_INPUTS, check_limit
 from qff.program import Program
-from qff.program.stages import Curve, Finish, Inputs, Move, Operation, Outputs, Repeat, Softmax, Stage
+from qff.program.stages import Curve, Delay, Finish, Hold, Inputs, Move, Operation, Outputs, Repeat, Softmax, Stage
 from qff.program.stages.stage import ReadsMemory, WritesMemory
+from qff.program.streams import Stream
 from qff.program.walk import visits
 from qff.program.windows import PADDING
 from uqff import graph
@@ -17,8 +18,10 @@ MAX_VISITS = 1 << 16
 MAX_HANDLED = 1 << 26
 
 # In the letters of _letter: layers that leave codes, moves and repeats, and layers that end in outputs.
-_ORDER = re.compile(r"I(vC|c|M|R|(vS?F?|(vC|c)F)O)+")
+_ORDER = re.compile(r"I(vC|c|M|R|D|H|(vS?F?|(vC|c)F)O)+")
+_STREAM_ORDER = re.compile(r"[^H]*H[^DH]*")
 _LETTERS = {Inputs: "I", Curve: "C", Softmax: "S", Finish: "F", Outputs: "O", Move: "M", Repeat: "R"}
+_LETTERS |= {Delay: "D", Hold: "H"}
 
 
 def check_size(file: Layout) -> None:
@@ -30,7 +33,7 @@ def check_size(file: Layout) -> None:
             times * file.graph.place(stage)[1] * (graph.width(stage) + stage.count)
             for stage, times in zip(file.stages, turns, strict=True)
             if stage.op in graph.READS_WINDOWS
-        )
+        ) + sum(stage.count * stage.size for stage in file.stages if stage.op == graph.DELAY)
         check_limit(handled, MAX_HANDLED, "values read and written in one run")
 
 
@@ -39,14 +42,29 @@ def check_flow(program: Program) -> None:
 
     A board works a position at a time, and finds whatever the last run left.
     """
-    if not _ORDER.fullmatch("".join(map(_letter, program.stages))):
+    letters = "".join(map(_letter, program.stages))
+    if not (_ORDER.fullmatch(letters) and (_STREAM_ORDER.fullmatch(letters) if program.stream else _is_whole(letters))):
         raise ValueError("its stages are out of order")
+    if program.stream:
+        _check_stream(program, program.stream)
     if any(layer.outputs and layer.operation.windows.positions > 1 for layer in program.layers):
         raise ValueError("an output has several positions")
+    ends = [program.inputs.low, program.inputs.high]
+    if program.input_format and (np.clip(ends, *program.input_format.limits) != ends).any():
+        raise ValueError("an input's range does not fit its field")
     known = np.zeros(program.cells, bool)
     known[program.state.cells] = True
     positions, neurons, at_risk = 1, len(program.inputs.low), np.flatnonzero(known)  # As an input may not be finite.
+    lines = np.zeros(program.cells, int)
+    for delay in (stage for stage in program.stages if isinstance(stage, Delay)):
+        lines[delay.target : delay.target + delay.frames * delay.frame] += 1
     for stage, _, turn in visits(program.stages):
+        if isinstance(stage, Delay):
+            line, new = slice(stage.target, stage.target + stage.frames * stage.frame), stage.windows.addresses.ravel()
+            if (lines[line] > 1).any() or new[-1] >= len(known):
+                raise ValueError("a line of the window is out of place")
+            known[line] = np.tile(known[new], stage.frames)
+            continue
         source, target = (turn * stage.source_step, turn * stage.target_step) if isinstance(stage, Move) else (0, 0)
         if isinstance(stage, ReadsMemory):
             addresses = stage.windows.addresses
@@ -57,11 +75,24 @@ def check_flow(program: Program) -> None:
             at_risk = read if positions > 1 or isinstance(stage, WritesMemory) else read[:0]
         if isinstance(stage, WritesMemory):
             start, stride = stage.target + target, stage.stride(neurons)
-            if ((at_risk >= start) & (at_risk < start + positions * stride)).any():
+            end = start + positions * stride
+            if ((at_risk >= start) & (at_risk < end)).any() or lines[start:end].any():
                 raise ValueError("a stage writes over codes that are still needed")
-            known[start : start + positions * stride] = np.tile(np.arange(stride) < neurons, positions)
+            known[start:end] = np.tile(np.arange(stride) < neurons, positions)
     if not known[program.state.cells].all():
         raise ValueError("a stage writes over the state")
+
+
+def _is_whole(letters: str) -> bool:
+    return not set(letters) & set("DH")
+
+
+def _check_stream(program: Program, stream: Stream) -> None:
+    (hold,) = (stage for stage in program.stages if isinstance(stage, Hold))
+    if not 0 < stream.steps <= stream.window or len(program.inputs.low) % stream.steps or hold.runs != stream.runs:
+        raise ValueError("its notes do not match its window")
+    if program.has_state or stream.window * len(program.inputs.low) > MAX_INPUTS * stream.steps:
+        raise ValueError("its window is not one that qff writes")
 
 
 def _letter(stage: Stage | Repeat) -> str:

@@ -96,6 +96,7 @@ def pack_notes(contents: Contents, is_graph: bool) -> bytes:
         "output_counts": _counts_notes(program.output_counts),
         "layers": [_layer_notes(layer) for layer in program.layers],
         "state": program.has_state and _scale_notes(program.state.scale),
+        "stream": program.stream and asdict(program.stream),
         "decision": decision and _decision_notes(decision),
         "measured_error": contents.measured_error and _short(contents.measured_error, 3),
         "proof": proof and _proof_notes(proof),

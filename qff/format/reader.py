@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from operator import index
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from qff.errors import QffError
 from qff.format.checks import check_flow, check_size
 from qff.format.contents import Contents
 from qff.format.notes import Notes, unpack_counts, unpack_notes, unpack_scale, unpack_verdict
+from qff.format.records import formats
 from qff.format.self_test import expected_checksum
 from qff.format.stage_reader import stored_codes, unpack_stages
 from qff.network import Decision
 from qff.program import LayerScales, Program, State
 from qff.program.overflow import check_overflow
+from qff.program.streams import Stream
 from qff.proof.result import Proof
 from uqff.layout import Layout
 
@@ -27,7 +30,6 @@ def decode(data: bytes) -> Contents:
     try:
         with np.errstate(all="ignore"):
             contents = _contents(file, unpack_notes(file.data[file.notes_at :], file.version))
-            check_flow(contents.program)
             check_overflow(contents.program)
             passed = expected_checksum(file, contents.program) == file.self_test
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, zlib.error) as error:
@@ -46,8 +48,11 @@ def _contents(file: Layout, notes: Notes) -> Contents:
         raise ValueError("its notes do not match its decision")
     measured = _for_each_output(errors, file) if (errors := notes.get("measured_error")) else None
     proof = _proof(file, notes["proof"]) if notes.get("proof") else None
-    verdict = unpack_verdict(notes.get("verdict"), file.inputs, file.outputs)
-    return Contents(_program(file, notes), inputs, outputs, decision, measured, proof, verdict, file.version)
+    program = _program(file, notes)
+    check_flow(program)
+    judged = program.stream.window * file.inputs // program.stream.steps if program.stream else file.inputs
+    verdict = unpack_verdict(notes.get("verdict"), judged, file.outputs)
+    return Contents(program, inputs, outputs, decision, measured, proof, verdict, file.version)
 
 
 def _proof(file: Layout, note: Notes) -> Proof:
@@ -79,5 +84,13 @@ def _program(file: Layout, notes: Notes) -> Program:
     state = State()
     if file.graph and file.graph.states:
         state = State(file.graph.state_at, stored_codes(file)[1], unpack_scale(notes["state"], file.graph.states))
-    input_counts = unpack_counts(notes.get("input_counts"), file.inputs)
-    return Program(stages, scales, input_counts, unpack_counts(notes.get("output_counts"), file.outputs), state)
+    return Program(
+        stages,
+        scales,
+        unpack_counts(notes.get("input_counts"), file.inputs),
+        unpack_counts(notes.get("output_counts"), file.outputs),
+        state,
+        Stream(index(note["window"]), index(note["steps"])) if (note := notes.get("stream")) else None,
+        formats.unpack(file.graph, file.graph.bytes_in) if file.graph else None,
+        formats.unpack(file.graph, file.graph.bytes_out) if file.graph else None,
+    )

@@ -19,6 +19,7 @@ def stored_rows(layout: Layout) -> NDArray[Any]:
 def expected_checksum(layout: Layout, program: Program) -> int:
     steps = SELF_TEST_STEPS if program.has_state else 1
     checksum = 0
-    for outputs, status in zip(*program.run(stored_rows(layout)[2:].repeat(steps, axis=0)), strict=True):
-        checksum = zlib.crc32(outputs.astype(outputs.dtype.newbyteorder("<")).tobytes(), checksum ^ int(status))
+    outputs, statuses = program.run(stored_rows(layout)[2:].repeat(steps, axis=0))
+    for data, status in zip(program.output_bytes(outputs), statuses, strict=True):
+        checksum = zlib.crc32(data, checksum ^ int(status))
     return checksum

@@ -10,7 +10,7 @@ from qff.format.records import KIND_OF_OP, inputs
 from qff.format.records.record import Record, Shape
 from qff.format.segments import unpack_windows
 from qff.format.self_test import stored_rows
-from qff.program.stages import Operation, Repeat, Stage
+from qff.program.stages import Delay, Hold, Operation, Repeat, Stage
 from qff.program.stages.stage import WritesMemory
 from qff.program.windows import Windows
 from uqff import graph, layout
@@ -21,7 +21,7 @@ _MISMATCH = "its notes do not match its stages"
 
 def unpack_stages(file: Layout, neurons: Iterable[int]) -> tuple[Stage | Repeat, ...]:
     """``neurons`` has those of each layer, as a header counts them with their padding."""
-    first, *headers = file.stages[1:-1] if file.graph else file.stages
+    first, *headers = [file.graph.input_stage, *file.graph.body] if file.graph else file.stages
     low, high, _ = stored_rows(file).astype(np.float64) + 0.0
     target = first.table_at if file.graph else 0
     stages: list[Stage | Repeat] = [
@@ -33,6 +33,10 @@ def unpack_stages(file: Layout, neurons: Iterable[int]) -> tuple[Stage | Repeat,
         if header.op == graph.REPEAT:
             start = index_of[header.table_at]
             stages.insert(start, Repeat(header.count, len(stages) - start))
+            continue
+        if header.op in (graph.DELAY, graph.HOLD):
+            is_delay = header.op == graph.DELAY
+            stages.append(Delay.at(header.table_at, header.count, header.size) if is_delay else Hold(header.count))
             continue
         if header.op in graph.READS_WINDOWS:
             count = header.top if header.op == graph.MOVE else next(layers, 0)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qff.format.records import KIND_OF_STAGE, inputs
+from qff.format.records import KIND_OF_STAGE, formats, inputs
 from qff.format.records.record import Record, Shape
 from qff.format.segments import Constants, pack_windows
 from qff.program import Program
-from qff.program.stages import Curve, Dense, Finish, Inputs, Operation, Outputs, Repeat, Softmax, Stage
+from qff.program.stages import Curve, Delay, Dense, Finish, Hold, Inputs, Operation, Outputs, Repeat, Softmax, Stage
 from qff.program.stages.stage import ReadsMemory, WritesMemory, padded
 from qff.program.windows import Windows
 from uqff import graph, layout
@@ -35,7 +35,7 @@ def _is_chain(program: Program) -> bool:
     stages, layers = program.stages, program.layers
     codes = [len(program.inputs.low), *(layer.operation.neurons for layer in layers)]
     return (
-        not program.has_state
+        not (program.is_stepwise or program.input_format or program.output_format)
         and all(isinstance(stage, Inputs | Dense | Curve | Softmax | Finish | Outputs) for stage in stages)
         and not any(stage.target for stage in stages if isinstance(stage, WritesMemory))
         and not any(layer.outputs for layer in layers[:-1])
@@ -82,6 +82,10 @@ def _graph_stages(stages: Sequence[Stage], constants: Constants) -> Iterator[Sto
     for before, stage, after in zip([None, *stages], stages, [*stages[1:], None], strict=False):
         if isinstance(stage, Inputs):
             yield Stored(inputs.pack(stage, in_graph=True), stage.target)
+        elif isinstance(stage, Delay):
+            yield Stored(Record(graph.DELAY, width=stage.frame, size=stage.frames), stage.target)
+        elif isinstance(stage, Hold):
+            yield Stored(Record(graph.HOLD, width=stage.runs))
         elif isinstance(stage, ReadsMemory):
             shape = _shape(stage, after)
             target = (
@@ -116,6 +120,10 @@ def _graph_records(program: Program, scores: range) -> list[Stored]:
         table=constants.data + state.initial.astype("<i2").tobytes(),
         payload=struct.pack(graph.SIZES, *sizes),
     )
+    if program.input_format:
+        stored.insert(0, Stored(formats.pack(graph.BYTES_IN, program.input_format)))
+    if program.output_format:
+        stored.append(Stored(formats.pack(graph.BYTES_OUT, program.output_format)))
     return [Stored(opening), *stored, Stored(Record(graph.END))]
 
 

@@ -18,7 +18,7 @@ from qff.importers.record.graph import ModelOutput
 from qff.importers.refusals import first_line, pickle_refusal, refuse_lfs_pointer
 from qff.network import Network
 
-__all__ = ["ImportOptions", "load_network", "source_files"]
+__all__ = ["ImportOptions", "RowSource", "load_network", "source_files"]
 
 # The module that reads each. It is imported on demand, since it imports its library.
 _BY_SUFFIX = {

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from qff.arrays import Floats, Ints
 from qff.program import simulator
+from qff.program.formats import ByteFormat
 from qff.program.scales import LayerScales, Scale, code_scale
 from qff.program.simulator import Answers
 from qff.program.stages import Curve, Finish, Inputs, Operation, Outputs, Repeat, Softmax, Stage
+from qff.program.streams import Stream
 from qff.program.typed_ranges import as_typed, shortest_decimals
 from qff.program.units import Counts
 from qff.program.walk import memory_cells
@@ -60,6 +62,9 @@ class Program:
     input_counts: Counts | None = None
     output_counts: Counts | None = None
     state: State = field(default_factory=State)
+    stream: Stream | None = None
+    input_format: ByteFormat | None = None
+    output_format: ByteFormat | None = None
 
     @classmethod
     def of_layers(cls, inputs: Inputs, layers: Iterable[IntegerLayer], *counts: Counts | None) -> "Program":
@@ -91,6 +96,11 @@ class Program:
     def has_state(self) -> bool:
         return bool(len(self.state.initial))
 
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether an answer depends on earlier rows."""
+        return self.has_state or bool(self.stream)
+
     @cached_property
     def cells(self) -> int:
         """In the memory of codes."""
@@ -107,6 +117,13 @@ class Program:
         ends, counts = np.stack([self.inputs.low, self.inputs.high]), self.input_counts
         return np.sort(counts.physical(ends), axis=0).T if counts else shortest_decimals(as_typed(ends)).T
 
+    def input_bytes(self, rows: NDArray[Any]) -> list[bytes]:
+        """What ``net.input`` holds for each row."""
+        return _as_bytes(rows, self.input_format)
+
+    def output_bytes(self, outputs: NDArray[Any]) -> list[bytes]:
+        return _as_bytes(outputs, self.output_format)
+
     def run(self, rows: NDArray[Any]) -> Answers:
         """What a freshly loaded board answers to these rows, in this order. They are floats, or counts.
 
@@ -119,5 +136,9 @@ class Program:
         return simulator.answers(self, rows)
 
     def trace(self, rows: NDArray[Any]) -> Iterator[simulator.LayerIntegers]:
-        """Each layer's integers, for rows as ``answers`` takes them."""
+        """Each layer's integers, for rows as ``answers`` takes them, or for one sequence of a stream."""
         return simulator.trace(self, rows)
+
+
+def _as_bytes(rows: NDArray[Any], given: ByteFormat | None) -> list[bytes]:
+    return [row.tobytes() for row in (given.packed(rows) if given else rows.astype(rows.dtype.newbyteorder("<")))]

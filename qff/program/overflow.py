@@ -4,6 +4,7 @@ import numpy as np
 
 from qff.arrays import Ints
 from qff.program import Program
+from qff.program.stages import Outputs
 from qff.program.stages.stage import OverflowRisk
 from qff.program.walk import Visit, walk
 
@@ -23,6 +24,12 @@ def check_overflow(program: Program) -> Ints:
         before, state = state, np.array([reached.min(axis=0), reached.max(axis=0)])
         if np.array_equal(before, state):
             return state
+
+
+def output_bounds(program: Program) -> Ints:
+    """The least and the greatest integer of each output, for any input."""
+    results = walk(program.stages, None, program.memory(check_overflow(program)), _bounds)
+    return np.hstack([result[:, 0] for visit, result in results if isinstance(visit.stage, Outputs)])
 
 
 def _bounds(visit: Visit, operand: Ints) -> Ints:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qff.arrays import Floats
+from qff.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Counts:
         counts[..., : len(self.gain)] = np.rint(counts[..., : len(self.gain)])
         return counts
 
-    def __getitem__(self, values: slice) -> "Counts":
+    def __getitem__(self, values: slice | Ints) -> "Counts":
         return Counts(self.gain[values], self.offset[values])
 
     def _for(self, rows: Floats) -> tuple[Floats, Floats]:

@@ -1,8 +1,12 @@
 """From a float ``Network`` to an integer ``Program``, in four phases: calibrate, encode, fit and place."""
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 
-from qff.arrays import Floats
+import numpy as np
+
+from qff.arrays import Floats, Ints
 from qff.errors import QffError
 from qff.network import Network
 from qff.network.view import INPUTS
@@ -22,6 +26,9 @@ __all__ = ["Headroom", "Quantizer"]
 class Quantizer:
     """``calibration`` and ``ranges`` are physical. ``ranges`` overrides the network's own, input by input.
 
+    ``fields`` has the least and the greatest count that each input can be given as. For a ``stream``, all the steps of
+    a channel get one scale.
+
     Programs stand for ``self.network`` layer by layer. It is the same function as the one given.
     """
 
@@ -32,14 +39,26 @@ class Quantizer:
         ranges: Sequence[Range | None] | None = None,
         input_counts: Counts | None = None,
         output_counts: Counts | None = None,
+        *,
+        fields: Ints | None = None,
+        stream: bool = False,
     ) -> None:
         self.network, self.output_counts = with_copies(network), output_counts
-        self._ties = ties(self.network)
+        self._ties = ties(self.network, stream)
         sequences = checked_calibration(network, calibration)
         self.calibration = sequences.reshape(-1, network.inputs)
-        self.box = input_box(self.network, self.calibration, ranges, input_counts, self._ties[INPUTS])
+        self.box = input_box(self.network, self.calibration, ranges, input_counts, self._ties[INPUTS], fields)
         self.samples = draw_samples(self.network, self.box, sequences)
         self._latest: tuple[Headroom, Calibration] | None = None  # Only one is kept, as it is large.
+
+    def covering_fields(self) -> "Quantizer | None":
+        """One whose codes hold any count in a field without a stated range, unless they do so already."""
+        cover = np.where(self.box.may_fill_field, self.box.field, self.box.cover)
+        if np.array_equal(cover, self.box.cover):
+            return None
+        wide = copy(self)
+        wide.box, wide._latest = replace(self.box, cover=(cover[0], cover[1])), None
+        return wide
 
     def build(self, widths: Sequence[int], headroom: Headroom = Headroom.RANGES) -> Program:
         """The program with 8-bit or 16-bit weights in each dense layer. The same arguments give the same program."""

@@ -81,7 +81,7 @@ class Ties(NamedTuple):
         return which.reduceat(values[..., order], np.flatnonzero(np.diff(self.groups[order], prepend=-1)), axis=-1)
 
 
-def ties(network: Network) -> dict[int, Ties]:
+def ties(network: Network, stream: bool = False) -> dict[int, Ties]:
     """For the inputs and each layer of a network that has been through ``with_copies``."""
     sizes = {INPUTS: network.inputs} | {index: layer.neurons for index, layer in enumerate(network.layers)}
     pairs: dict[int, list[Ints]] = {source: [] for source in sizes}
@@ -109,6 +109,9 @@ def ties(network: Network) -> dict[int, Ties]:
                 pairs[each].append(np.unique(own * sizes[each] + own[0]))
     if network.next_state:
         need(owners(network, network.next_state), np.zeros(network.next_state.shape))
+    if stream and network.window is not None:
+        pairs[INPUTS].append((network.window * network.inputs + network.window[0]).ravel())
+        read[:] = True
     groups = {source: _groups(size, pairs[source]) for source, size in sizes.items()}
     groups[INPUTS] = _extended(groups[INPUTS], read)
     return {source: Ties(groups[source], needed[source]) for source in sizes}

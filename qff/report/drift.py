@@ -1,6 +1,6 @@
 """Measures a model against its float original, layer by layer."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,16 @@ from qff.program.simulator import LayerIntegers
 from qff.program.stages import Curve
 from qff.program.units import in_physical_units
 from qff.quantizer.copies import with_copies
+from qff.quantizer.place.lines import plan_lines
+from qff.reference import Comparison, compare, mismatch, window_rows
 from qff.rows import Rows
+from uqff import WARMING_UP
 
 _LAYER_ROWS, _LAYER_VALUES = 5000, 1 << 23  # Layer by layer, an even sample of the rows is enough.
+_TRACED_SEQUENCES = 200
 _BEYOND_A_SEARCH = 10  # Times the largest error that it found.
+
+_LayerTrace = tuple[LayerIntegers, Floats, Floats]  # The floats are before and after the activation.
 
 
 class LayerDrift(NamedTuple):
@@ -66,8 +72,8 @@ def _layer_drift(layer: IntegerLayer, integers: LayerIntegers, before: Floats, a
     return LayerDrift(_share(ours, before), _share(layer.code_scale.real(codes), after), used)
 
 
-def measure_drift(model: Model, network: Network, rows: Rows) -> Drift:
-    program, network = model.program, with_copies(network)
+def _check_layers(model: Model, network: Network) -> None:
+    program = model.program
     ours, theirs = (
         [
             (each.neurons, each.windows.addresses[0].size, scales.activation_name)
@@ -75,29 +81,57 @@ def measure_drift(model: Model, network: Network, rows: Rows) -> Drift:
         ],
         [(layer.neurons, layer.view.element[0].size, layer.activation.name) for layer in network.layers],
     )
-    if ours != theirs or (network.inputs, network.states) != (len(model.input_names), len(program.state.initial)):
+    if ours != theirs or network.states != len(program.state.initial) or mismatch(model, network):
         shapes = (", ".join(f"{columns} to {count} {name}" for count, columns, name in net) for net in (theirs, ours))
         raise QffError(
             "the float model has the layers {}, but the .qff file has {}; give the model, and the options, "
             "that were quantized".format(*shapes)
         )
-    counts, (given, real_steps) = program.input_counts, rows.in_sequences()
-    if counts:  # Floats stay as they are: their rounding to float32 is part of the error.
-        given = np.clip(counts.nearest(given), -(2**31), 2**31 - 1)
-    outputs, status = (part[real_steps] for part in program.run(given))
-    physical = network.with_state(in_physical_units(given, counts))[real_steps]
-    inputs, states = np.split(physical, [network.inputs], axis=1)
-    integer, reference = in_physical_units(outputs, program.output_counts), network.answers(physical)
 
-    sample = np.flatnonzero(status == 0)
-    if not len(sample):
-        raise QffError("every row is flagged, so there is nothing to compare; are the rows in the model's units?")
-    sample = sample[:: -(-len(sample) // min(_LAYER_ROWS, 1 + _LAYER_VALUES // sum(network.widths.values())))]
-    floats, traced = network.forward(physical[sample]), program.trace(np.hstack([given[real_steps], states])[sample])
-    layers = [
-        _layer_drift(layer, integers, floats.before[index], floats.after[index])
-        for index, (layer, integers) in enumerate(zip(program.layers, traced, strict=True))
-    ]
+
+def measure_drift(model: Model, network: Network, rows: Rows) -> Drift:
+    network = with_copies(network)
+    _check_layers(model, network)
+    compared = compare(model, network, rows)
+    if not (compared.status == 0).any():
+        or_short = ", and is a sequence longer than the window" * bool(model.program.stream)
+        raise QffError(
+            f"every row is flagged, so there is nothing to compare; are the rows in the model's units{or_short}?"
+        )
+    most = min(_LAYER_ROWS, 1 + _LAYER_VALUES // sum(network.widths.values()))
+    traces = (_traced_stream if model.program.stream else _traced)(model, network, compared, most)
+    layers = [_layer_drift(layer, *trace) for layer, trace in zip(model.program.layers, traces, strict=True)]
+    answered = compared.status & WARMING_UP == 0
+    inputs, integer, reference, status = (part[answered] for part in compared[2:])
     decision = model.decision
     labels = (decision.labels(reference), decision.labels(integer)) if decision else None
-    return Drift(inputs, integer, reference, status, layers, labels)
+    return Drift(inputs[:, : len(model.input_names)], integer, reference, status, layers, labels)
+
+
+def _traced(model: Model, network: Network, compared: Comparison, most: int) -> list[_LayerTrace]:
+    sample = np.flatnonzero(compared.status == 0)
+    sample = sample[:: -(-len(sample) // most)]
+    given = np.hstack([compared.given[compared.is_real], compared.inputs[:, network.inputs :]])
+    floats, integers = network.forward(compared.inputs[sample]), model.program.trace(given[sample])
+    return [(each, floats.before[index], floats.after[index]) for index, each in enumerate(integers)]
+
+
+def _traced_stream(model: Model, network: Network, compared: Comparison, most: int) -> list[_LayerTrace]:
+    """On the first runs with status 0, and at the positions that a run computes."""
+    program, (sequences, runs) = model.program, np.argwhere(compared.is_real)[compared.status == 0][:most].T
+    assert program.stream
+    rows, traces = [], []
+    for sequence in np.unique(sequences)[:_TRACED_SEQUENCES]:
+        own = runs[sequences == sequence]
+        given = compared.given[sequence, : own[-1] + 1]
+        physical = in_physical_units(given, program.input_counts)
+        rows.append(window_rows(model, network, physical, own))
+        traces.append([[part[own] for part in integers] for integers in program.trace(given)])
+    floats, lines = network.forward(np.vstack(rows)), plan_lines(network, program.stream.steps)
+
+    def of_layer(index: int, parts: tuple[Any, ...]) -> _LayerTrace:
+        shape, computed = (len(floats.before[index]), -1, network.layers[index].neurons), lines[index].computed
+        before, after = (side[index].reshape(shape)[:, computed] for side in floats)
+        return LayerIntegers(*map(np.vstack, zip(*parts, strict=True))), before, after
+
+    return [of_layer(index, parts) for index, parts in enumerate(zip(*traces, strict=True))]

@@ -98,5 +98,5 @@ def render(model: Model, drift: Drift, title: str, float_name: str) -> str:
         changed_labels=_changed_labels(model, drift),
         speed=wording.speed_table(summary),
         notes=wording.trust_notes(summary),
-        size=wording.size_note(summary),
+        size=" ".join([*wording.loop_notes(summary), wording.size_note(summary)]),
     )

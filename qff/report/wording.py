@@ -1,9 +1,14 @@
 """How a summary is put into words, for the terminal and for the report."""
 
+import struct
 from typing import Any
+
+import numpy as np
 
 from qff import cost
 from qff.phrases import at_inputs, at_most
+from qff.program.streams import Stream
+from qff.stream_rows import channel_names, window_names
 
 Table = list[list[str]]  # The first row is the header.
 
@@ -64,7 +69,7 @@ def layers_table(summary: dict[str, Any]) -> Table:
 
 def speed_table(summary: dict[str, Any]) -> Table:
     """A loop also stores each input and reads each output, which can take longer than a small network."""
-    items = len(summary["inputs"]) + len(summary["outputs"])
+    items = sum(len(summary[f"{side}s"]) for side in ("input", "output") if not summary[f"{side}_format"])
     rows = []
     for speed, core in zip(summary["speed"], cost.CORES, strict=True):
         tick = (speed["cycles"] + items * core.item) / speed["megahertz"]
@@ -102,9 +107,31 @@ def _verdict(summary: dict[str, Any]) -> str:
     if not (over := verdict["over_at"]):
         return f"not proven within the budget, but nothing worse was found: the largest error is {share:.0%} of it"
     name = f"the probability of {over['output']}" if over["in_probability"] else over["output"]
-    where = at_inputs([item["name"] for item in summary["inputs"]], over["inputs"])
+    where = at_inputs(judged_names(summary), over["inputs"])
     where += ", with the state that some earlier steps could leave" * bool(summary["states"])
     return f"over the budget, by up to {share:.3g} times: {name} is off by {over['error']:.3g} at {where}"
+
+
+def judged_names(summary: dict[str, Any]) -> tuple[str, ...]:
+    """Of the values that an answer depends on: the inputs, or a stream's whole window."""
+    names = tuple(item["name"] for item in summary["inputs"])
+    if not (stream := summary["stream"]):
+        return names
+    channels = channel_names(names, stream["steps"])
+    return window_names(channels, np.arange(stream["window"] * len(channels)).reshape(stream["window"], -1))
+
+
+def loop_notes(summary: dict[str, Any]) -> list[str]:
+    notes = [
+        f"net.{side} is {struct.calcsize(text)} bytes, as {text}."
+        for side in ("input", "output")
+        if (text := summary[f"{side}_format"])
+    ]
+    if stream := summary["stream"]:
+        runs = Stream(**stream).runs
+        notes.append("The board keeps a window of {window} steps, and a run takes the {steps} newest.".format(**stream))
+        notes[-1] += f" It is full from run {runs} on."
+    return notes
 
 
 def _next_step(summary: dict[str, Any], at_16: dict[str, Any] | None) -> str:
@@ -170,6 +197,7 @@ def _aligned(table: Table) -> str:
 
 def as_text(summary: dict[str, Any]) -> str:
     tables = [_aligned(table(summary)) for table in (inputs_table, layers_table, outputs_table)]
+    tables[0] = "\n".join([tables[0], *loop_notes(summary)])
     opening = "\n".join(verdict_lines(summary))
     return "\n\n".join(
         [opening, *tables, "\n".join(trust_notes(summary)), _aligned(speed_table(summary)), size_note(summary)]

@@ -29,10 +29,10 @@ def read_rows(
 
     ``names`` are the model's input names, and are returned if given; otherwise the header's are. ``columns`` picks
     columns by name, by number from 1, or as a span such as ``"2-5"``. ``finite=False`` lets NaN and infinity through.
-    ``stepwise`` is for a model with state: an array of three or more axes is then (sequences, steps, inputs).
+    ``stepwise`` is for a model with state or a stream: three or more axes are then (sequences, steps, inputs).
     """
     if sequence_column is not None and not stepwise:
-        raise QffError("--sequence-column is for a model with state, and this one has none")
+        raise QffError("--sequence-column is for a model with state or a stream, and this one has neither")
     picks = columns.split(",") if isinstance(columns, str) else columns or ()
     request = ColumnRequest(
         count,
@@ -56,7 +56,7 @@ def read_rows(
             raise QffError("it holds NUL bytes; save a workbook or UTF-16 text as CSV UTF-8, or an array as .npy")
         return read_csv(path, request, finite)
     except QffError as error:
-        raise QffError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     except OSError as error:
         raise QffError(f"{path}: {error.strerror or error}") from None
 

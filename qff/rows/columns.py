@@ -12,6 +12,10 @@ _PLACEHOLDER = re.compile(r"(x|c|f|v|in|col|column|input|feature|var|obs)?_?(\d+
 _INDEX = re.compile(r"|unnamed:_\d+")  # What pandas and R write above their row numbers.
 
 
+class OtherColumns(QffError):
+    """The table does not have the columns that were asked for."""
+
+
 def key(name: str) -> str:
     """A name without the differences that retyping brings: case, spacing, Unicode form, and 400.0 for 400."""
     name = re.sub(r"^(\d+)[.,]0*$", r"\1", name)
@@ -46,7 +50,7 @@ class ColumnRequest:
         if self.columns:
             picked = [column for pick in self.columns for column in _picked(pick, header, places, width)]
             if len(picked) != self.count:
-                raise QffError(f"--columns picks {len(picked)} columns, and the model has {self.count} inputs")
+                raise OtherColumns(f"--columns picks {len(picked)} columns, and the model has {self.count} inputs")
         elif header and self.names and self._by_name(header, places):
             picked = [_named(name, header, places) for name in self.names]
         else:
@@ -57,7 +61,7 @@ class ColumnRequest:
                 listing = f" ({_listing([header[column] for column in picked])})" if header else ""
                 index = " besides an unnamed index" if len(picked) < width else ""
                 fix = "; pick them with --columns" if width >= self.count else ""
-                raise QffError(
+                raise OtherColumns(
                     f"the rows have {len(picked)} columns{listing}{index}, and the model has {self.count} inputs{fix}"
                 )
         return picked, self.names or _names(header, picked)
@@ -74,7 +78,7 @@ class ColumnRequest:
             return True
         if len(missing) == self.count and (_are_placeholders(self.names) or _are_placeholders(header)):
             return False
-        raise QffError(
+        raise OtherColumns(
             f"no column is named {_listing(missing)}; the header has {_listing(header)}. Rename them, or give "
             f"--columns with the column for each of the model's {self.count} inputs, in its order"
         )

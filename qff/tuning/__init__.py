@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, NamedTuple
@@ -31,6 +32,7 @@ MOST_ON_MIXTURES = 5  # Times the budget: a model that is further off, between t
 _SAFE_ON_MIXTURES = 3.5  # The search is a sample, so less headroom is tried above this.
 _MOST_ROUNDS = 10  # Deeper networks widen several layers at a time.
 _COST_OF_KICKS = 4  # About the most by which their headroom multiplies a bound.
+_ALIKE = 1.25  # Two searches differ by about this much on programs that are as good as each other.
 _SHORT_PROOF = 1.5e9  # In units of work.
 _HOPEFUL = 1.6  # About the most by which the rest of the work divides a short proof's bound.
 _NOT_HOPELESS = 20  # The same, with a wide margin, where giving up leaves the model unproven.
@@ -68,6 +70,30 @@ def tune(quantizer: Quantizer, goal: Goal, progress: Callable[[float], None] = l
         raise QffError(
             "--max-proven-error needs a bound for a run of any length, and with state only one step is proven"
         )
+    wide = None
+    if covering := quantizer.covering_fields():
+        with suppress(QffError):
+            wide = _tuned(covering, goal, lambda share: progress(share / 2))
+    if wide and _leaves_nothing_to_gain(wide):
+        progress(1.0)
+        return wide
+    narrow = _tuned(quantizer, goal, (lambda share: progress((1 + share) / 2)) if covering else progress)
+    return wide if wide and _is_as_good(wide.verdict, narrow.verdict) else narrow
+
+
+def _leaves_nothing_to_gain(tuned: Tuned) -> bool:
+    proof = tuned.proof
+    could_be_proven = proof and None not in proof.bound and not any(proof.loose)
+    return tuned.verdict.proven or not (tuned.verdict.excess or could_be_proven)
+
+
+def _is_as_good(ours: Verdict, theirs: Verdict) -> bool:
+    if not ours.excess:
+        return not theirs.proven
+    return bool(theirs.excess) and ours.share_found <= _ALIKE * theirs.share_found
+
+
+def _tuned(quantizer: Quantizer, goal: Goal, progress: Callable[[float], None]) -> Tuned:
     try:
         with np.errstate(over="ignore", invalid="ignore"):  # Values that large are refused by name.
             trial = _Tuner(quantizer, goal, progress).chosen()

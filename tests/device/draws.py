@@ -14,7 +14,7 @@ from qff.program.stages import Dense
 from qff.program.units import Counts
 from qff.quantizer import Quantizer
 from tests.graphs import GRAPHS, named, rows_for
-from tools.random_graphs import random_graph
+from tools.random_graphs import random_graph, random_stream, with_random_formats
 from tools.random_programs import CURVES, random_model
 from uqff import layout
 
@@ -54,6 +54,13 @@ def draw_graph(seed):
     return Model(encode(random_graph(np.random.default_rng(seed))))
 
 
+@functools.cache
+def draw_loop(seed):
+    """A stream or any other graph, with bytes for its counts."""
+    random = np.random.default_rng(seed)
+    return Model(encode(with_random_formats((random_stream if seed % 2 else random_graph)(random), random)))
+
+
 def hard_rows(model, seed):
     random, inputs = np.random.default_rng(seed), model.program.inputs
     count, width = len(inputs.low), inputs.high - inputs.low
@@ -76,9 +83,12 @@ def hard_rows(model, seed):
     altered = np.repeat(inside[:1].round() if inputs.counts else inside[:1], len(specials) + 2, axis=0)
     column = random.integers(count)
     altered[:, column] = [*specials, *(edge[column] for edge in edges)]
-    rows = model.read_inputs(np.vstack([rows, altered])).reshape(-1, count)
-    noise = random.integers(0, 2**32, (2, count), np.uint32).view(rows.dtype)
-    return np.vstack([rows, noise, rows[:1]])
+    noise = random.integers(0, 2**32, (2, count), np.uint32).view(np.int32 if inputs.counts else np.float32)
+    rows = np.vstack([rows, altered])
+    if model.program.input_format:
+        rows, noise = (np.clip(part, *model.count_limits).astype(np.int32) for part in (rows, noise))
+    rows = model.read_inputs(rows).reshape(-1, count)
+    return np.vstack([rows, noise, rows[: 1 + 5 * bool(model.program.stream)]])
 
 
 def resealed(data):
@@ -88,9 +98,9 @@ def resealed(data):
     return bytes(data)
 
 
-def answers_of(net, rows):
+def answers_of(net, rows, model=None):
     answers = []
-    for row in rows:
+    for row in model.program.input_bytes(rows) if model and model.program.input_format else rows:
         net.input[:] = row
         answers.append((net.run(), bytes(net.output).hex()))
     return answers
@@ -98,7 +108,7 @@ def answers_of(net, rows):
 
 def simulated(model, rows):
     outputs, status = model.program.run(rows)
-    return [(int(flags), row.tobytes().hex()) for flags, row in zip(status, outputs, strict=True)]
+    return [(int(flags), row.hex()) for flags, row in zip(status, model.program.output_bytes(outputs), strict=True)]
 
 
 # What every back end is tested on, by name.
@@ -109,7 +119,8 @@ QUANTIZED_GRAPHS = {
     for index, graph in enumerate(GRAPHS)
     for bits in (8, 16)
 }
-MODELS = CHAINS | RANDOM_GRAPHS | QUANTIZED_GRAPHS
+LOOPS = {f"loop{seed}": functools.partial(draw_loop, seed) for seed in range(100, 150)}
+MODELS = CHAINS | RANDOM_GRAPHS | QUANTIZED_GRAPHS | LOOPS
 
 
 @functools.cache
@@ -117,4 +128,4 @@ def case(name):
     """A model, its hard rows, and the Python kernel's answers to them in turn."""
     model = MODELS[name]()
     rows = hard_rows(model, list(MODELS).index(name))
-    return model, rows, answers_of(uqff.load(model.data, "python"), rows)
+    return model, rows, answers_of(uqff.load(model.data, "python"), rows, model)

@@ -1,5 +1,6 @@
 """A file either raises ValueError or runs inside its own buffers."""
 
+import contextlib
 import itertools
 import zlib
 
@@ -11,10 +12,11 @@ import uqff
 from qff.format import reader, stage_writer, writer
 from qff.format.reader import decode
 from tests.device.conftest import EMULATED
-from tests.device.draws import answers_of, draw_graph, draw_model, hard_rows, resealed, simulated
+from tests.device.draws import answers_of, draw_graph, draw_loop, draw_model, hard_rows, resealed, simulated
 from tools.random_programs import random_model
 from tools.rigs.emulated import EmulatedCore
 from uqff import checksum, graph, layout
+from uqff.graph import END, payload_bytes
 from uqff.net import Net
 
 
@@ -160,3 +162,30 @@ def test_stages_in_any_order_that_the_parser_accepts_run_as_in_python(core, back
 def test_the_fallback_checksum_is_crc32():
     data = np.random.default_rng(0).bytes(300)
     assert [checksum.crc32(data, start) for start in (0, 3)] == [zlib.crc32(data, start) for start in (0, 3)]
+
+
+def test_an_altered_stream_or_format_stays_in_its_buffers_and_runs_as_it_is_simulated(monkeypatch):
+    monkeypatch.setattr(Net, "_self_test", lambda _: None)
+    monkeypatch.setattr(reader, "expected_checksum", lambda file, _: file.self_test)
+    random, ran, compared = np.random.default_rng(0), 0, 0
+    for seed in range(100, 130):
+        original = draw_loop(seed)
+        own = [stage for stage in layout.Layout(memoryview(original.data)).stages if stage.op > END]
+        for stage in own * 6:
+            data = bytearray(original.data)
+            at = stage.payload_at + random.integers(-layout.STAGE_SIZE, payload_bytes(stage))
+            data[at] = (data[at] + random.choice([-2, -1, 1, 2, 64])) % 256
+            try:
+                net = EmulatedCore("m0", "thumb").load(data := resealed(data))
+            except ValueError:
+                continue
+            net.run(), net.run()  # The sandbox raises if it strays.
+            ran += 1
+            with contextlib.suppress(qff.QffError):
+                model = qff.Model(data)
+                rows = hard_rows(model, seed)[:5]
+                net.reset()
+                assert answers_of(net, rows, model) == simulated(model, rows), seed
+                compared += 1
+    assert ran > 100
+    assert compared > 50

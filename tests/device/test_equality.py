@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import uqff
 from tests.device.conftest import EMULATED
-from tests.device.draws import CHAINS, MODELS, RANDOM_GRAPHS, answers_of, case, draw_model, hard_rows, simulated
+from tests.device.draws import CHAINS, LOOPS, MODELS, RANDOM_GRAPHS, answers_of, case, draw_model, hard_rows, simulated
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import run_script
-from uqff.graph import END
+from uqff.graph import END, OPS
 from uqff.layout import Layout
 
 
@@ -39,11 +39,18 @@ def test_the_graphs_reach_every_op_and_status_and_vary():
     assert sum(len({bits for _, bits in answers}) > 5 for _, _, answers in cases) > 0.7 * len(cases)
 
 
+def test_the_loops_reach_their_own_ops_and_statuses():
+    cases = [case(name) for name in LOOPS]
+    ops = Counter(stage.op for model, _, _ in cases for stage in Layout(memoryview(model.data)).stages)
+    assert min(ops[op] for op in range(END, OPS)) > 10
+    assert {status for _, _, answers in cases for status, _ in answers} >= {0, 1, 2, 3, 4, 8, 10, 16}
+
+
 @pytest.mark.parametrize(("core", "backend"), EMULATED)
 def test_machine_code_equals_the_python_kernel(core, backend):
     for name in MODELS:
         model, rows, expected = case(name)
-        assert answers_of(EmulatedCore(core, backend).load(model.data), rows) == expected, name
+        assert answers_of(EmulatedCore(core, backend).load(model.data), rows, model) == expected, name
 
 
 def test_interpreters_equal_the_python_kernel_with_the_heap_locked(rig_and_backend, tmp_path):
@@ -51,7 +58,7 @@ def test_interpreters_equal_the_python_kernel_with_the_heap_locked(rig_and_backe
     cases = [case(name) for name in MODELS]
     for number, (model, rows, _) in enumerate(cases):
         model.save(tmp_path / f"{number}.qff")
-        (tmp_path / f"{number}.rows").write_bytes(rows.tobytes())
+        (tmp_path / f"{number}.rows").write_bytes(b"".join(model.program.input_bytes(rows)))
     script = (Path(__file__).parents[1] / "on_board" / "answers.py").read_text()
     printed = run_script(rig, tmp_path, f"{script}\nmain({len(cases)}, {backend!r})")
     assert printed.splitlines() == [f"{status} {bits}" for _, _, answers in cases for status, bits in answers]

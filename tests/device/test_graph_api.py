@@ -5,12 +5,14 @@ import pytest
 
 import qff
 import uqff
+from qff.board.verify import probing_rows
 from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.network.view import INPUTS
 from qff.quantizer import Quantizer
 from tests import graphs
 from tests.device.draws import quantized
+from tests.examples import EXAMPLES
 from tools.rigs.interpreters import copy_uqff
 from uqff import CLIPPED, DISTURBED, NOT_FINITE, OUT_OF_RANGE, python_graph
 
@@ -156,3 +158,14 @@ show(refusal(lambda: net.predict([0] * 1500 + [99] * 500)))"""
     assert kept < 1000
     assert facts == [2000, "x1999", ["x3", "x4"], pytest.approx(model.input_ranges[-1], rel=1e-5), 2000]
     assert refusal.startswith("RangeError: x1500 is 99, outside")
+
+
+def test_a_classifier_in_bytes_decides_and_predicts(on_each):
+    fault = EXAMPLES / "fault" / "model.json"
+    formats = {"input_counts": 0.01, "input_format": ">xi2h", "output_counts": 0.004, "output_format": "3B"}
+    model = qff.quantize(fault, **formats, proof_effort=0)
+    rows = probing_rows(model, 20)[:20]
+    outputs = model.predict(rows)
+    assert len(set(outputs.argmax(axis=1))) > 1
+    script = f"for row in {rows.tolist()}:\n show(net.predict(row), locked(net.decision), len(net.input))"
+    assert on_each(model, script) == [[each.tolist(), each.argmax(), 9] for each in outputs]

@@ -19,7 +19,7 @@ def main(models, backend):
     for number in range(models):
         net = uqff.load("%d.qff" % number, backend)
         assert net.backend == backend
-        size = 4 * len(net.input)
+        size = len(bytes(net.input))
         with open("%d.rows" % number, "rb") as rows:
             while row := rows.read(size):
                 struct.pack_into("%ds" % size, net.input, 0, row)

@@ -37,7 +37,17 @@ from tools.kernels.records import (
     Words,
 )
 from tools.kernels.stages import LARGEST_CODE, SIGN_BIT, at_least, at_most, rescale
-from uqff.graph import END, MAXIMUM, MOVE, NORMALISE, PRODUCT, REPEAT, SUM
+from uqff.graph import (
+    END,
+    MAXIMUM,
+    MOVE,
+    NORMALISE,
+    OPS,
+    PRODUCT,
+    REPEAT,
+    STARTED,
+    SUM,
+)
 from uqff.layout import (
     CLAMP,
     CLIPPED,
@@ -54,9 +64,8 @@ from uqff.layout import (
     TABLE,
 )
 
-DENSE8_BATCH, DENSE16_BATCH, SUM_BATCH, PRODUCT_BATCH, MAXIMUM_BATCH, NORMALISE_BATCH = range(END + 1, END + 7)
+DENSE8_BATCH, DENSE16_BATCH, SUM_BATCH, PRODUCT_BATCH, MAXIMUM_BATCH, NORMALISE_BATCH = range(OPS, OPS + 6)
 
-STARTED = 1  # In the second byte of the last status, which a reset clears.
 LANES = 4  # Channels in a group.
 PRODUCT_BYTES = 28
 CODE_BITS = 15
@@ -85,11 +94,15 @@ def _copy(source: Pointer, target: Pointer, count: int) -> Pointer:
 
 @stage(END, among=GRAPH_STAGES)
 def end(op: int, header: Pointer, state: Pointer) -> Pointer:
+    end_step(state)
+    return Header(stages.END)
+
+
+def end_step(state: Pointer) -> None:
     kept = Bytes(state.last_status)
     state.status |= kept[1] & DISTURBED
     if state.status & CLIPPED and Header(state.first_stage).count:
         kept[1] = STARTED | DISTURBED
-    return Header(stages.END)
 
 
 @stage(REPEAT, among=GRAPH_STAGES)

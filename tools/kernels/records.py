@@ -19,6 +19,9 @@ Graph = Record(graph.SIZES, ("cells", "state_at", "constants", "decision_first",
 Place = Record(graph.PLACE, ("target", "positions"))
 Segment = Record(graph.SEGMENT, ("base", "count", "pattern"))
 Run = Record(graph.RUN, ("offset", "length", "advance"))
+Fields = Record(graph.FIELDS, ("at", "count", "bytes", "signed"))
+# What a run leaves for the next. The last three say for how many more runs a stream raises those flags.
+Kept = Record("<BBHHH", ("status", "marks", "warming_up", "out_of_range", "clipped"))
 Steps = Record("<ii", ("source", "target"))
 Deviation = Record("<ii", ("origin", "floor"))
 

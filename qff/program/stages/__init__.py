@@ -12,11 +12,14 @@ from qff.program.stages.outputs import Finish, Outputs
 from qff.program.stages.rescale import Rescale
 from qff.program.stages.softmax import Softmax
 from qff.program.stages.stage import Operation, Stage
+from qff.program.stages.stream import Delay, Hold
 
 __all__ = [
     "Curve",
+    "Delay",
     "Dense",
     "Finish",
+    "Hold",
     "Inputs",
     "Maximum",
     "Move",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from qff.arrays import Floats, Interval
+from qff.arrays import Flags, Floats, Interval, Ints
 from qff.errors import QffError
 from qff.network import Network
 from qff.program.typed_ranges import widened
@@ -20,6 +20,7 @@ OVERSHOOT = 0.02  # Of its width: a value this far past a range is flagged, but 
 MAX_FLOAT = 1e30
 MAX_COUNT = (1 << 30) - 1
 MAX_COUNTS_WIDE = 1 << 28
+_WIDEST_COVERED_FIELD = 1 << 16
 _OUTWARD = np.array([[-1], [1]])
 
 
@@ -32,6 +33,11 @@ class Box:
     cover: tuple[Floats, Floats]  # A little wider: what the codes should hold.
     stated: NDArray[np.bool_]  # Whether the user gave the range.
     counts: Counts | None
+    field: Floats  # The least and the greatest count that each input's bytes can hold. Infinite without a format.
+
+    @property
+    def may_fill_field(self) -> Flags:
+        return ~self.stated & _is_narrow(self.field)
 
     def physical(self, given: Floats) -> Floats:
         return in_physical_units(given, self.counts)
@@ -46,7 +52,7 @@ class Box:
 
     def within_reach(self, given: Floats) -> Floats:
         """The nearest values that codes can be made to cover."""
-        return _within_reach(given, self.low, self.high) if self.counts else given
+        return _clipped(_within_reach(given, self.low, self.high), *self.field) if self.counts else given
 
     def holding(self, ties: Ties) -> "Box":
         """With one cover for inputs that share a scale, which holds their padding and first state too."""
@@ -80,13 +86,22 @@ def checked_calibration(network: Network, calibration: Floats | None) -> Floats:
 
 
 def input_box(
-    network: Network, rows: Floats, ranges: Sequence[Range | None] | None, counts: Counts | None, ties: Ties
+    network: Network,
+    rows: Floats,
+    ranges: Sequence[Range | None] | None,
+    counts: Counts | None,
+    ties: Ties,
+    fields: Ints | None = None,
 ) -> Box:
     unset = [None] * network.inputs
     if ranges is not None and len(ranges) != network.inputs:
         raise QffError(f"the model has {network.inputs} inputs, but {len(ranges)} ranges were given")
     pairs = zip(unset if ranges is None else ranges, network.input_ranges or unset, strict=True)
     stated = [own if override is None else override for override, own in pairs]
+    field = _OUTWARD * np.full(network.inputs, np.inf) if fields is None else fields.astype(np.float64)
+    if counts and not len(rows):
+        whole = zip(stated, _is_narrow(field), np.sort(counts.physical(field), axis=0).T, strict=True)
+        stated = [tuple(ends) if pair is None and is_narrow else pair for pair, is_narrow, ends in whole]
     derived = np.array([pair is None for pair in stated])
     if derived.any() and not len(rows):
         names = [network.input_name(index) for index, pair in enumerate(stated) if pair is None]
@@ -104,10 +119,28 @@ def input_box(
     ends, cover = (np.sort(_board_units(pair, counts), axis=0) for pair in (ends, ends + _OUTWARD * beyond))
     ends = board_limits(np.where(derived & bool(counts), _OUTWARD * np.ceil(_OUTWARD * ends), ends), counts)
     if counts:
+        _check_fields(network, counts.nearest(rows), ends, field)
+        ends = np.clip(ends, *field)
         _check_counts(network, ends)
         _check_shared_counts(network, counts, ties)
-        cover = _within_reach(cover, *ends)
-    return Box(ends[0], ends[1], (np.minimum(cover[0], ends[0]), np.maximum(cover[1], ends[1])), ~derived, counts)
+        cover = np.clip(_within_reach(cover, *ends), *field)
+    outer = np.minimum(cover[0], ends[0]), np.maximum(cover[1], ends[1])
+    return Box(ends[0], ends[1], outer, ~derived, counts, field)
+
+
+def _is_narrow(field: Floats) -> Flags:
+    return field[1] - field[0] < _WIDEST_COVERED_FIELD
+
+
+def _check_fields(network: Network, rows: Floats, ends: Floats, field: Floats) -> None:
+    """A range may reach past its field, but no sensor of that format gave a row that does."""
+    beyond = np.vstack([rows, np.clip(field[0], *ends)])
+    for row, index in np.argwhere((beyond < field[0] - 1) | (beyond > field[1] + 1))[:1]:
+        what = "a calibration row" if row < len(rows) else "the nearest end of its range"
+        raise QffError(
+            f"{network.input_name(index)} is {beyond[row, index]:.10g} counts in {what}, but its field in "
+            f"--input-format holds {field[0, index]:.0f} to {field[1, index]:.0f}; check that, and --input-counts"
+        )
 
 
 def _within_reach(counts: Floats, low: Floats, high: Floats) -> Floats:

@@ -22,6 +22,8 @@ def encode_inputs(box: Box, typical: Floats, readers: Readers) -> tuple[Inputs, 
         magnitude = np.maximum(np.abs(middle) + width, 2.0**MIN_EXPONENT)
         least, gain = np.maximum(np.ceil(np.log2(2 * magnitude / MAX_INPUT_STEPS)), MIN_EXPONENT), np.ones_like(width)
     finest = 2.0 ** np.ceil(np.log2((1.01 * width + 3 * 2.0**least) / readers.top))
+    fills_field = (np.array(box.cover) == box.field).all(axis=0)  # Its counts then need no margin.
+    finest = np.where(fills_field, (width + 1) / (readers.top + 1), finest)
     steps = equalised(finest, typical.std(axis=0), readers._replace(weights=readers.weights * gain))
     coarsest = np.maximum((box.high - box.low) / MIN_CODES, finest)
     wanted = np.minimum(np.rint(np.log2(steps)), np.floor(np.log2(coarsest)))

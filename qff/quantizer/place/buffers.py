@@ -22,6 +22,17 @@ class _Buffer:
     address: int = 0
 
 
+def _pack(buffers: Sequence[_Buffer]) -> int:
+    """Gives each in turn the lowest address that is free for its lifetime. Returns the cells that they take."""
+    for index, buffer in enumerate(buffers):
+        buffer.address = 0
+        for other in sorted(buffers[:index], key=lambda each: each.address):
+            meet = other.last >= (buffer.first or 0) and buffer.last >= (other.first or 0)
+            if meet and other.address < buffer.address + buffer.size:
+                buffer.address = max(buffer.address, other.address + other.size)
+    return max(buffer.address + buffer.size for buffer in buffers)
+
+
 class Buffers:
     """Stages are first written with addresses of their own for each buffer, and then packed."""
 
@@ -37,14 +48,8 @@ class Buffers:
 
     def packed(self, stages: Sequence[Stage | Repeat]) -> tuple[Stage | Repeat, ...]:
         self._find_lifetimes(stages)
-        placed: list[_Buffer] = []
-        for buffer in sorted(
-            (each for each in self._buffers if each.first is not None), key=lambda each: each.first or 0
-        ):
-            for other in sorted(placed, key=lambda each: each.address):
-                if other.last >= (buffer.first or 0) and other.address < buffer.address + buffer.size:
-                    buffer.address = max(buffer.address, other.address + other.size)
-            placed.append(buffer)
+        used = sorted((each for each in self._buffers if each.first is not None), key=lambda each: each.first or 0)
+        _pack(min(used, sorted(used, key=lambda each: -each.size), key=_pack))
         return tuple(map(self._moved, stages))
 
     def address(self, cells: Ints) -> Ints:

@@ -11,10 +11,12 @@ from qff.errors import QffError
 from qff.network import Network, View
 from qff.network.view import CONSTANTS, INPUTS, STATE
 from qff.program import IntegerLayer
-from qff.program.stages import Inputs, Move, Repeat, Stage
+from qff.program.stages import Delay, Hold, Inputs, Move, Repeat, Stage
 from qff.program.stages.stage import WritesMemory, padded
+from qff.program.streams import Stream
 from qff.program.windows import PADDING, Windows
 from qff.quantizer.place.buffers import Buffers
+from qff.quantizer.place.lines import Line, plan_lines
 
 
 class Placed(NamedTuple):
@@ -25,6 +27,15 @@ class Placed(NamedTuple):
 def placed(network: Network, inputs: Inputs, layers: Sequence[IntegerLayer]) -> Placed:
     """Of the layers' windows, only the padding is kept."""
     return _Placer(network, layers).placed(inputs)
+
+
+def placed_as_stream(
+    network: Network, inputs: Inputs, layers: Sequence[IntegerLayer], stream: Stream
+) -> tuple[Stage | Repeat, ...]:
+    """``inputs`` is the stage for the steps of one run."""
+    stages = list(_StreamPlacer(network, layers, stream.steps).placed(inputs).stages)
+    last = max(index for index, stage in enumerate(stages) if isinstance(stage, Inputs | Delay))
+    return (*stages[: last + 1], Hold(stream.runs), *stages[last + 1 :])
 
 
 def _stride(neurons: int) -> int:
@@ -47,17 +58,23 @@ class _Placer:
 
     def placed(self, inputs: Inputs) -> Placed:
         network = self._network
-        self._stages.append(inputs)
+        self._add_inputs(inputs)
         loops = {index: loop for loop in network.loops for index in loop}
-        for index, layer in enumerate(network.layers):
+        for index in range(len(network.layers)):
             if index not in loops:
-                self._add(index, self._addresses(layer.view), self._target(index))
+                self._add_layer(index)
             elif index == loops[index].start:
                 self._add_loop(loops[index])
         if network.next_state:
             self._add_next_state(self._addresses(network.next_state).ravel())
         stages = self._buffers.packed(self._stages)
         return Placed(stages, int(self._buffers.address(self._cells[STATE])[0]) if network.states else 0)
+
+    def _add_inputs(self, inputs: Inputs) -> None:
+        self._stages.append(inputs)
+
+    def _add_layer(self, index: int) -> None:
+        self._add(index, self._addresses(self._network.layers[index].view), self._target(index))
 
     def _addresses(self, view: View) -> Ints:
         return view.read({source: cells[None] for source, cells in self._cells.items()})[0]
@@ -93,7 +110,9 @@ class _Placer:
 
     def _add(self, index: int, addresses: Ints, target: int) -> None:
         operation, *others = self._layers[index].stages
-        padding = self._layers[index].operation.windows.padding if (addresses == PADDING).any() else None
+        # In a loop it is also the first state, which is needed to place the layer again.
+        is_padded = (addresses == PADDING).any() or any(index in loop for loop in self._network.loops)
+        padding = self._layers[index].operation.windows.padding if is_padded else None
         for stage in (replace(operation, windows=Windows(addresses, padding)), *others):  # type: ignore[type-var]
             self._stages.append(replace(stage, target=target) if isinstance(stage, WritesMemory) else stage)
 
@@ -187,3 +206,34 @@ class _Placer:
         start = self._buffers.new(layer.view.positions * stride)
         self._locate(index, start, stride)
         return [Move(windows=_one_window(current + np.arange(layer.neurons)), target=start, target_step=stride)]
+
+
+class _StreamPlacer(_Placer):
+    """A source computes only some of its positions, and keeps a line of them for the runs to come."""
+
+    def __init__(self, network: Network, layers: Sequence[IntegerLayer], steps: int) -> None:
+        super().__init__(network, layers)
+        self._lines = plan_lines(network, steps)
+
+    def _add_inputs(self, inputs: Inputs) -> None:
+        window = self._network.window
+        assert window is not None
+        cells, target, delays = self._room(self._lines[INPUTS], window.shape[1], window.shape[1])
+        self._cells[INPUTS][window] = cells
+        self._stages += [replace(inputs, target=target), *delays]
+
+    def _add_layer(self, index: int) -> None:
+        layer, line = self._network.layers[index], self._lines[index]
+        addresses = self._addresses(layer.view)[line.computed]
+        cells, target, delays = self._room(line, layer.neurons, _stride(layer.neurons))
+        self._cells[index] = cells.ravel()
+        self._add(index, addresses, target)
+        self._stages += delays
+
+    def _room(self, line: Line, neurons: int, stride: int) -> tuple[Ints, int, list[Delay]]:
+        """The cells of each position, where the computed ones go, and the stage that keeps them."""
+        earlier = line.frames * line.kept * stride
+        start = self._buffers.new(earlier % 2 + earlier + len(line.computed) * stride, lasting=bool(line.kept))
+        start += earlier % 2  # A target is even.
+        delays = [Delay.at(start, line.kept * stride, line.frames)] if line.kept else []
+        return start + stride * line.places[:, None] + np.arange(neurons), start + earlier, delays

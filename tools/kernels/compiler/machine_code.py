@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from tools.kernels import graph_stages, stages
+from tools.kernels import graph_stages, loop_stages, stages
 from tools.kernels.compiler import llvm, xtensa
 from tools.kernels.compiler.front import Reader
 from tools.kernels.language import GRAPH_STAGES, STAGES, Machine, Replacements
@@ -29,7 +29,7 @@ _SYMBOLS = {
     **{f"state.{name}": field.offset for name, field in State.fields.items()},
     **{
         name: value
-        for module in (layout, graph_stages)
+        for module in (layout, graph_stages, loop_stages)
         for name, value in vars(module).items()
         if name.isupper() and isinstance(value, int) and name != "END"  # Frames have an END of their own.
     },

@@ -1,0 +1,94 @@
+"""A quantized model beside its float original, on the same rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qff.arrays import Flags, Floats, Ints
+from qff.errors import QffError
+from qff.float_model import load_window_network
+from qff.importers import ImportOptions, RowSource, load_network
+from qff.model import Columns, Model
+from qff.network import Network
+from qff.program.units import in_physical_units
+from qff.rows import Rows
+from qff.stream_rows import StreamRows, as_rows
+
+_VALUES_AT_ONCE = 1 << 22
+
+
+class Comparison(NamedTuple):
+    """One line for each real step."""
+
+    given: NDArray[Any]  # (sequences, steps, inputs), as the board takes them. Short sequences are filled up.
+    is_real: Flags
+    inputs: Floats  # Physical, followed by the float model's state.
+    integer: Floats
+    reference: Floats
+    status: Ints
+
+
+def float_original(model: Model, source: Any, options: ImportOptions, rows: RowSource | None = None) -> Network:
+    if isinstance(source, Network):
+        return source
+    return load_window_network(source, options) if model.program.stream else load_network(source, options, rows)
+
+
+def mismatch(model: Model, network: Network) -> str | None:
+    """Why the two cannot take the same rows, if so."""
+    inputs, outputs, stream = len(model.input_names), len(model.output_names), model.program.stream
+    if bool(network.next_state) != model.program.has_state:
+        return "only one of the float model and the quantized one has state; give the same state="
+    if stream:
+        shape = (stream.window, inputs // stream.steps)
+        if network.window is None or network.window.shape != shape:
+            return "the float model does not read the file's window of {} steps of {} values".format(*shape)
+        inputs = network.inputs
+    if (network.inputs, network.outputs) != (inputs, outputs):
+        return (
+            f"the float model has {network.inputs} inputs and {network.outputs} outputs, "
+            f"but the quantized one has {inputs} and {outputs}"
+        )
+    return None
+
+
+def read_physical(model: Model, network: Network, rows: Any, columns: Columns, sequence_column: Any) -> Rows:
+    """With the float model at hand, the rows of a stream may be whole windows."""
+    if not (stream := model.program.stream):
+        return model.read_rows(rows, columns, sequence_column)
+    if problem := mismatch(model, network):
+        raise QffError(problem)
+    names = model.input_names
+    return StreamRows(stream, len(names) // stream.steps, names, network.window).runs(rows, columns, sequence_column)
+
+
+def compare(model: Model, network: Network, rows: Rows) -> Comparison:
+    program, (given, is_real) = model.program, rows.in_sequences()
+    if counts := program.input_counts:  # Floats stay as they are: their rounding to float32 is part of the error.
+        given = np.clip(counts.nearest(given), *model.count_limits)
+    outputs, status = (part[is_real] for part in program.run(given))
+    physical = in_physical_units(given, counts)
+    if program.stream:
+        reference = np.array([_on_windows(model, network, sequence) for sequence in physical])[is_real]
+        inputs = physical[is_real]
+    else:
+        inputs = network.with_state(physical)[is_real]
+        reference = network.answers(inputs)
+    return Comparison(given, is_real, inputs, in_physical_units(outputs, program.output_counts), reference, status)
+
+
+def window_rows(model: Model, network: Network, sequence: Floats, runs: slice | Ints) -> Floats:
+    """What the float model is given for these runs of a stream."""
+    assert model.program.stream and network.window is not None
+    return as_rows(model.program.stream.windows(sequence, runs), network.window)
+
+
+def _on_windows(model: Model, network: Network, sequence: Floats) -> Floats:
+    """NaN while the window fills, as the float model has no answer then."""
+    assert model.program.stream
+    answers, step = np.full((len(sequence), network.outputs), np.nan), max(_VALUES_AT_ONCE // network.inputs, 1)
+    for start in range(model.program.stream.runs - 1, len(sequence), step):
+        runs = slice(start, start + step)
+        answers[runs] = network.answers(window_rows(model, network, sequence, runs))
+    return answers
