@@ -15,6 +15,27 @@ Work = Counter[str]
 _CODES_IN_A_BLOCK = 16
 
 
+class Gate(NamedTuple):
+    """A sum or product of one position that Thumb has a loop for, with its curve. Its left factors are halved."""
+
+    products: int
+    taps: int
+    right_shift: int
+    curve: str
+
+
+GATES = (
+    Gate(0, 1, 0, "s_curve"),  # An LSTM's squashed cell.
+    Gate(0, 2, 0, "relu"),  # Skips.
+    Gate(0, 2, 0, "clamp"),
+    Gate(1, 2, 0, "clamp"),  # An LSTM's output, and any plain gate.
+    Gate(1, 2, 1, "clamp"),
+    Gate(1, 3, 0, "s_curve"),  # A GRU's candidate.
+    Gate(2, 4, 0, "clamp"),  # The next state of either.
+)
+MOST_GATE_TAPS = max(gate.taps for gate in GATES)
+
+
 class _Segment(NamedTuple):
     positions: int
     runs: int

@@ -31,5 +31,7 @@ def unpack(record: Record, shape: Shape) -> Dense:
     tiles = stored[:, : 4 * columns].reshape(groups, columns // 2, 2, 2, 2).transpose(0, 2, 4, 1, 3)
     rows = (tiles.reshape(groups, 4, columns) - _ROW_BIAS).astype(np.int8).astype(np.int64).reshape(-1, columns)
     weights = rows if bits == 8 else (rows[1::2] << 8) + rows[::2]
+    if weights.min() < -(1 << 15):  # So that the sum of two products fits a word.
+        raise ValueError("a weight is out of range")
     rescale = rescale_in(np.frombuffer(stored[:, 4 * columns :].tobytes(), RESCALE, shape.neurons))
     return Dense(weights[: shape.neurons, : shape.windows.addresses[0].size], bits, rescale, windows=shape.windows)

@@ -70,6 +70,8 @@ def pack_product(stage: Product, shape: Shape) -> Record:
 def unpack_product(record: Record, shape: Shape) -> Product:
     groups = np.frombuffer(record.payload, _group(record.centre, record.size - 2 * record.centre), record.width // 4)
     products = groups["products"]
+    if (products["shifts"] != products["shifts"][:1]).any():
+        raise ValueError("a product's groups differ in their shifts")
     shifts = at_most(products["shifts"][0, :, :2].T.ravel(), LONGEST_SHIFT, "a shift")
     left, right, multipliers = (_by_channel(products[name], record.top) for name in ("left", "right", "multipliers"))
     offsets = np.vstack([left, right])

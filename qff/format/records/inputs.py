@@ -73,4 +73,7 @@ def unpack(record: Record, in_graph: bool, low: Floats, high: Floats) -> Inputs:
     else:
         at_most(np.abs(offset), MAX_INPUT_STEPS - (1 << CODE_BITS), "an input's offset")
         at_most(_FLOAT_SHIFT_BIAS - shift, -_LEAST_EXPONENT, "an input's scale")
-    return Inputs(counts, low, high, shift - (0 if counts else _FLOAT_SHIFT_BIAS), offset, boost, record.shift)
+    inputs = Inputs(counts, low, high, shift - (0 if counts else _FLOAT_SHIFT_BIAS), offset, boost, record.shift)
+    if not counts and np.any(inputs.run(np.array([low, high])).flags):  # Kernels take a short cut inside the range.
+        raise ValueError("an input's range is wider than its codes")
+    return inputs

@@ -1,10 +1,11 @@
 """ARMv6-M. Codes are words, so that LDM fetches them two at a time. thumb.py has the calling convention."""
 
+from tools.kernels.by_hand import cortex_m0_dense as dense
+from tools.kernels.by_hand.cortex_m0_curves import interpolate
 from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE, FIND_TABLE, OVER_VALUES, RAISE_FLAGS
 from uqff import layout
 
-_UNROLLED_TILES = 4  # As many as a conditional branch can reach back over.
-TILE_BYTES = 52
+_UNROLLED_TILES = 16
 
 _CALL_STAGE = "ldrb r2, [r0, #header.op]; lsls r2, #2; ldr r2, [r3, r2]; blx r2; cmp r0, #0"
 _CALL_NEXT_STAGE = f"ldr r1, [sp]; ldr r3, [sp, #4]; {_CALL_STAGE}"
@@ -19,7 +20,10 @@ RUN = f"""
 
 
 def input_code(counts: bool) -> str:
-    """Converts the input at r1 by the record at r0, into r3. It sets r9 if out of range, and r11 if it saturates."""
+    """Converts the input at r1 by the record at r0, into r3. It sets r9 if out of range, and r11 if it saturates.
+
+    lr is 2**28, the leading one of a mantissa, and r10 narrows the code.
+    """
     count_steps = """
         subs r4, r3, r4; cmp r4, r5; bls 2f; mov r9, r1
     2:  subs r3, r7; bvc 3f; asrs r3, #31; movs r4, #1; lsls r4, #31; eors r3, r4
@@ -31,7 +35,7 @@ def input_code(counts: bool) -> str:
     2:  lsls r4, r3, #1; lsrs r4, #24; cmp r4, #255; beq not_finite
         ldrb r5, [r0]; subs r4, r5, r4; bpl 3f; movs r4, #0  @ the shift
     3:  asrs r6, r3, #31
-        lsls r3, #9; adds r3, #1; movs r5, #4; rors r3, r5  @ 29 bits of mantissa
+        lsls r3, #9; lsrs r3, #4; add r3, lr  @ 29 bits of mantissa
         movs r5, #0; lsrs r3, r4; adcs r3, r5; eors r3, r6; subs r3, r6; subs r3, r7
         ldm r0!, {r7}
     """
@@ -40,7 +44,7 @@ def input_code(counts: bool) -> str:
         {count_steps if counts else float_steps}
         sxth r4, r3; cmp r4, r3; bne 4f
         lsrs r7, #8; lsls r3, r7; sxth r4, r3; cmp r4, r3; beq 5f
-    4:  asrs r3, #31; mov r4, lr; eors r3, r4; mov r11, r1  @ saturate
+    4:  asrs r3, #31; mov r4, lr; subs r4, #1; lsrs r4, #13; eors r3, r4; mov r11, r1  @ saturate
     5:  mov r4, r10; asrs r3, r4
     """
 
@@ -53,82 +57,58 @@ INPUT_STATUS = """
 """
 
 
+# The same for a float in its range, which is finite and near its offset. Any other goes to ``unusual``.
+USUAL_FLOAT = """
+    ldm r1!, {r3}; ldm r0!, {r4, r5}; asrs r6, r3, #31; lsrs r7, r6, #1; eors r7, r3
+    subs r4, r7, r4; cmp r4, r5; bhi unusual
+    ldm r0!, {r5, r7}; lsrs r4, r3, #23; subs r4, r7, r4
+    lsls r3, #9; lsrs r3, #4; add r3, lr  @ 29 bits of mantissa
+    lsrs r3, r4; adcs r3, r6; eors r3, r6; subs r3, r5; lsrs r7, #8; lsls r3, r7; mov r4, r10; asrs r3, r4
+"""
+UNUSUAL_FLOAT = f"subs r0, #8; subs r1, #4; {input_code(counts=False)}"
+
+
 def _inputs(counts: bool) -> str:
+    store = "add r8, r3; stm r2!, {r3}; cmp r0, r12"
+    unusual = f"""
+    unusual: {UNUSUAL_FLOAT} {store}; bne 1b; b converted
+    not_finite: ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}
+    """
     return f"""
         ldrh r3, [r0, #header.count]; ldrb r4, [r0, #header.shift]
         ldr r2, [r1, #state.codes]; ldr r1, [r1, #state.inputs]
         adds r0, #STAGE_SIZE; lsls r3, #4; adds r3, r0; mov r12, r3; mov r10, r4
-        movs r3, #0; mov r8, r3; mov r9, r3; mov r11, r3; mvns r3, r3; lsrs r3, #17; push {{lr}}; mov lr, r3
-    1:  {input_code(counts)}
-        add r8, r3; stm r2!, {{r3}}; cmp r0, r12; bne 1b
+        movs r3, #0; mov r8, r3; mov r9, r3; mov r11, r3; push {{lr}}; movs r3, #1; lsls r3, #28; mov lr, r3
+    1:  {input_code(counts) if counts else USUAL_FLOAT}
+        {store}; bne 1b
+    converted:
         movs r3, #0; str r3, [r2]
         {INPUT_STATUS}
         ldr r1, [sp, #4]; mov r2, r8; str r3, [r1, #state.status]; str r2, [r1, #state.code_sum]; pop {{pc}}
-        {"" if counts else f"not_finite: ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}"}
+        {"" if counts else unusual}
     """
 
 
-def tile() -> str:
-    # A halfword is 256 * odd + even + 128. It is multiplied whole, and the odd row's sum comes off afterwards.
-    def two_rows(word: str, halfwords: str, odd: str) -> str:
-        return f"""
-            sxth r6, {word}; asrs r7, r6, #8; muls r6, r2, r6; muls r7, r2, r7; add {halfwords}, r6; add {odd}, r7
-            asrs r6, {word}, #16; asrs r7, r6, #8; muls r6, r3, r6; muls r7, r3, r7; add {halfwords}, r6; add {odd}, r7
-        """
-
-    return "ldm r1!, {r2, r3}; ldm r0!, {r4, r5}" + two_rows("r4", "r8", "r9") + two_rows("r5", "r10", "r11")
-
-
-def _even_row(into: str, halfwords: str, odd: str) -> str:
-    return f"mov {into}, {halfwords}; lsls r4, {odd}, #8; subs {into}, r4"
-
-
-def _rescale(total: str, scales: str, bias: str) -> str:
-    """A shift by a register takes only its low byte, so the first shift needs no unpacking."""
+def _dense(wide: bool) -> str:
     return f"""
-        asrs {total}, {scales}; asrs r1, {scales}, #16; muls {total}, r1, {total}; adds {total}, {bias}
-        lsrs {scales}, #8; asrs {total}, {scales}
+        .equ CODES, 0; .equ OUT, 4; .equ END, 8; .equ EXCESS, 12; .equ EXCESS_TOP, 16
+        ldr r6, [r1, #state.code_sum]; {dense.excess(wide)}
+        ldrh r5, [r0, #header.count]; ldrh r3, [r0, #header.size]; ldr r2, [r1, #state.values]; ldr r1, [r1, #state.codes]
+        adds r0, #STAGE_SIZE; lsls r5, #2; adds r5, r2; push {{r1, r2, r5-r7, lr}}
+        lsls r2, r3, #2; adds r2, r1; mov r12, r2
+        {dense.entry(wide, _UNROLLED_TILES)} bl first_group
+    tiles:
+        {dense.tile(wide) * _UNROLLED_TILES}
+        cmp r1, r12; bne more_tiles
+        {dense.store_values(wide)}
+        {dense.next_group(wide, "done")}
+    more_tiles:
+        b tiles
+    done:
+        add sp, #20; pop {{pc}}
+    first_group:
+        add lr, r3; {dense.begin_group(wide)}
     """
-
-
-_STORE_TWO = f"""
-    ldm r0!, {{r4-r7}}
-    {_rescale("r2", "r4", "r5")}
-    {_rescale("r3", "r6", "r7")}
-    ldr r1, [sp, #TO]; stm r1!, {{r2, r3}}; str r1, [sp, #TO]
-"""
-_DENSE = f"""
-    .equ CODES, 0; .equ TO, 4; .equ OP, 8; .equ END, 12; .equ EXCESS, 16
-    ldr r6, [r1, #state.code_sum]; lsls r6, #7; negs r6, r6  @ even rows are stored plus 128
-    ldrb r4, [r0, #header.op]; ldrh r5, [r0, #header.count]; ldrh r3, [r0, #header.size]
-    ldr r2, [r1, #state.values]; ldr r1, [r1, #state.codes]
-    adds r0, #STAGE_SIZE; lsls r5, #2; adds r5, r2; push {{r1, r2, r4, r5, r6, lr}}
-    lsls r2, r3, #2; adds r2, r1; mov r12, r2
-    lsrs r3, #1; negs r3, r3; movs r2, #{_UNROLLED_TILES - 1}; ands r3, r2  @ tiles to skip
-    movs r2, #{TILE_BYTES}; muls r3, r2, r3; bl first_group
-tiles:
-    {tile() * _UNROLLED_TILES}
-    cmp r1, r12; bne tiles
-    mov r3, r9
-    {_even_row("r2", "r8", "r3")}
-    ldr r1, [sp, #OP]; cmp r1, #DENSE8; bne wide
-    {_STORE_TWO}
-    mov r3, r11
-    {_even_row("r2", "r10", "r3")}
-last_two:
-    {_STORE_TWO}
-    ldr r2, [sp, #END]; cmp r1, r2; beq 1f
-    ldr r6, [sp, #EXCESS]; mov r8, r6; mov r10, r6; movs r1, #0; mov r9, r1; mov r11, r1
-    ldr r1, [sp, #CODES]; bx lr
-first_group:
-    add lr, r3  @ where each group enters the tiles
-    mov r8, r6; mov r10, r6; movs r2, #0; mov r9, r2; mov r11, r2; bx lr
-1:  add sp, #20; pop {{pc}}
-wide:
-    asrs r2, #8; adds r2, r3; mov r5, r11
-    {_even_row("r3", "r10", "r5")}
-    asrs r3, #8; adds r3, r5; b last_two
-"""
 
 
 # With r0 at a curve's header, and the sum of its codes in r8.
@@ -155,27 +135,29 @@ def _clamp() -> str:
     """
 
 
-def interpolate(value: str, left: str, rise: str, half: str) -> str:
-    return f"""
-        lsrs {rise}, {value}, #11; lsls {rise}, #1; add {rise}, r10
-        ldrh {left}, [{rise}]; ldrh {rise}, [{rise}, #2]; subs {rise}, {left}
-        lsls {value}, #21; lsrs {value}, #21; muls {value}, {rise}, {value}
-        add {value}, {half}; asrs {value}, #11; adds {value}, {left}
-    """
-
-
 def table_loop(store: str) -> str:
-    """It pushes lr."""
+    """Of the values at r1 up to r12, with the table at r10. It leaves r7 and r9 for RAISE_FLAGS, and pushes lr."""
     return f"""
-    ldrh r3, [r0, #header.size]; lsls r3, #11; subs r3, #1; mov r11, r3
-    movs r3, #1; lsls r3, #10; push {{lr}}; mov lr, r3
-1:  ldm r1!, {{r3}}; orrs r7, r3; asrs r4, r3, #31; bics r3, r4
-    mov r4, r11; subs r6, r3, r4; asrs r4, r6, #31; bics r6, r4; subs r3, r6  @ r6 is past the table's end
-    {interpolate("r3", "r4", "r5", "lr")}
-    ldrb r4, [r0, #header.shift]; lsrs r6, r4; adds r3, r6
-    ldrh r4, [r0, #header.top]; cmp r3, r4; bls 2f; movs r3, r4; mov r9, r1
-2:  ldrh r4, [r0, #header.centre]; subs r3, r4
-    {store}; cmp r1, r12; bne 1b
+    ldrh r3, [r0, #header.size]; lsls r3, #11; mov r11, r3; ldrh r3, [r0, #header.top]; push {{lr}}; mov lr, r3
+    ldrh r6, [r0, #header.centre]
+1:  ldm r1!, {{r3}}; cmp r3, r11; bhs outside
+    lsrs r5, r3, #11; lsls r5, #1; add r5, r10; ldrh r4, [r5]; ldrh r5, [r5, #2]; subs r5, r4
+    lsls r3, #21; lsrs r3, #21; muls r3, r5, r3; asrs r3, #11; adcs r3, r4
+levelled:
+    cmp r3, lr; bhi over
+limited:
+    subs r3, r6; {store}; cmp r1, r12; bne 1b
+    b all_levelled
+over:
+    mov r3, lr; mov r9, r1; b limited
+negative:
+    movs r7, r3; mov r3, r10; ldrh r3, [r3]; b levelled
+outside:  @ the tail starts one step before the table's end
+    cmp r3, #0; blt negative
+    mov r5, r11; subs r3, r5; adds r3, #1; ldrb r4, [r0, #header.shift]; lsrs r3, r4
+    lsrs r5, #10; subs r5, #2; add r5, r10; ldrh r4, [r5]; ldrh r5, [r5, #2]
+    adds r3, r5; subs r4, r5; asrs r4, #11; adcs r3, r4; b levelled
+all_levelled:
     """
 
 
@@ -195,7 +177,7 @@ def _s_curve() -> str:
     def one(value: str) -> str:
         return f"""
             cmp {value}, r7; bls 2f; asrs r4, {value}, #31; movs {value}, r7; bics {value}, r4
-        2:  {interpolate(value, "r3", "r4", "r0")}
+        2:  {interpolate(value, "r3", "r4", "r10", "r0")}
             add r8, {value}
         """
 
@@ -214,25 +196,28 @@ def _s_curve() -> str:
 
 
 def _floats_out() -> str:
-    normalise = "".join(
-        f"lsrs r6, r3, #{24 - step}; bne 2f; lsls r3, #{step}; subs r4, #{step}\n2:\n" for step in (16, 8, 4, 2, 1)
-    )
+    """Most values have 17 to 24 bits, so larger steps of normalising are out of the way."""
+    steps = "".join(f"lsrs r6, r3, #{24 - step}; bne 2f; lsls r3, #{step}; subs r4, #{step}; 2:" for step in (4, 2, 1))
     return f"""
         ldrh r7, [r0, #header.count]; ldr r2, [r1, #state.outputs]; ldr r1, [r1, #state.values]
         lsls r7, #2; adds r7, r1
     1:  ldm r1!, {{r3}}; ldrb r4, [r0, #STAGE_SIZE]; adds r0, #1
-        asrs r5, r3, #31; eors r3, r5; subs r3, r5; adds r4, #23
-        {normalise}
-        cmp r3, #0; beq 3f; lsls r4, #23; adds r3, r4; lsls r5, #31; orrs r3, r5
+        asrs r5, r3, #31; eors r3, r5; subs r3, r5; lsrs r6, r3, #16; beq short
+    long:
+        {steps}
+        lsls r5, #8; adds r4, r5; adds r4, #23; lsls r4, #23; adds r3, r4
     3:  stm r2!, {{r3}}; cmp r1, r7; bne 1b
         movs r0, #0; bx lr
+    short:
+        lsls r3, #8; beq 3b; subs r4, #8; lsrs r6, r3, #16; bne long; b short
     """
 
 
 STAGES = {
     (layout.FLOATS_IN,): _inputs(counts=False),
     (layout.COUNTS_IN,): _inputs(counts=True),
-    (layout.DENSE8, layout.DENSE16): _DENSE,
+    (layout.DENSE8,): _dense(wide=False),
+    (layout.DENSE16,): _dense(wide=True),
     (layout.CLAMP,): _clamp(),
     (layout.TABLE,): _TABLE,
     (layout.S_CURVE,): _s_curve(),

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 from tools.kernels.by_hand import cortex_m0, thumb_graph
-from tools.kernels.by_hand.cortex_m0 import TILE_BYTES, interpolate, tile
+from tools.kernels.by_hand import cortex_m0_dense as dense
+from tools.kernels.by_hand.cortex_m0_curves import fused, interpolate, load_constants
+from tools.kernels.by_hand.cortex_m0_gates import gates
 from tools.kernels.by_hand.thumb import FIND_TABLE, RAISE_FLAGS
 from tools.kernels.by_hand.thumb_graph import (
     BEGIN_LAYER,
@@ -13,42 +15,31 @@ from tools.kernels.by_hand.thumb_graph import (
     LEAVE,
     NEXT_RUN,
     OVER_BATCH,
+    PAYLOAD,
     frame,
 )
 from tools.kernels.graph_stages import DENSE8_BATCH, DENSE16_BATCH, MAXIMUM_BATCH, PRODUCT_BATCH, SUM_BATCH
-from uqff.graph import MAXIMUM, PRODUCT, SUM
+from uqff.graph import MAXIMUM, MOVE, PRODUCT, SUM
 from uqff.layout import CLAMP, COUNTS_IN, DENSE8, DENSE16, FLOATS_IN, S_CURVE, TABLE
 
-_UNROLLED_TILES = 16
+_UNROLLED_TILES = 32
 _TOTALS = ("r8", "r9", "r10", "r11")
-
-
-_USUAL_FLOAT = """
-    ldr r3, [r1]; ldm r0!, {r4, r5, r7}; asrs r6, r3, #31; lsrs r6, #1; eors r6, r3
-    subs r4, r6, r4; cmp r4, r5; bhi unusual
-    lsls r4, r3, #1; lsrs r4, #24; ldrb r5, [r0]; subs r4, r5, r4; asrs r6, r3, #31
-    lsls r3, #9; adds r3, #1; movs r5, #4; rors r3, r5  @ 29 bits of mantissa
-    lsrs r3, r4; adcs r3, r6; eors r3, r6; subs r3, r7; ldrb r7, [r0, #1]; lsls r3, r7
-    sxth r4, r3; cmp r4, r3; bne unusual
-    mov r4, r10; asrs r3, r4; adds r0, #4; adds r1, #4
-"""
 
 
 def _inputs(counts: bool) -> str:
     return thumb_graph.inputs(
-        "movs r3, #0; mov r9, r3; mov r11, r3; mvns r3, r3; lsrs r3, #17; mov lr, r3",
-        ("" if counts else "subs r0, #12") + cortex_m0.input_code(counts),
-        _USUAL_FLOAT,
+        "movs r3, #0; mov r9, r3; mov r11, r3; movs r3, #1; lsls r3, #28; mov lr, r3",
+        cortex_m0.input_code(counts) if counts else cortex_m0.UNUSUAL_FLOAT,
+        cortex_m0.USUAL_FLOAT,
         "strh r3, [r2]; adds r2, #2",
         "movs r3, #0" + cortex_m0.INPUT_STATUS,
         counts,
     )
 
 
-_OUTPUT_SLOTS = "HEADER LIST STRIDE OUT LIMIT CURVE "  # CURVE is a fused one's header, or else 0 or WIDE.
+_OUTPUT_SLOTS = "HEADER LIST STRIDE OUT LIMIT CURVE "  # CURVE is a fused ReLU's header, or else 0.
 # With r6 at the header that may be fused, and r3 = count. Leaves those slots in r0 and r2-r6.
 _CHOOSE_OUTPUT = """
-    .equ WIDE, 1
     ldrb r4, [r6, #header.op]; ldrb r2, [r6, #header.below]; subs r4, #CLAMP; orrs r2, r4; beq into_codes
     movs r6, #0
 into_values:
@@ -58,7 +49,7 @@ into_codes:
 chosen:
     ldr r2, [r1, #state.codes]; push {lr}; sub sp, #FRAME - CURVE - 4; push {r0, r2-r6}
 """
-_FINISH = f"{COUNT_VALUES} ldr r2, [sp, #CURVE]; cmp r2, #WIDE; bls 1f; adds r0, #STAGE_SIZE; 1: {LEAVE}"
+_FINISH = f"{COUNT_VALUES} ldr r2, [sp, #CURVE]; cmp r2, #0; beq 1f; adds r0, #STAGE_SIZE; 1: {LEAVE}"
 
 
 def _rescale(total: str) -> str:
@@ -97,76 +88,94 @@ _ONE_CODE = "ldrh r0, [r3]; sxth r0, r0; adds r3, #2; add r11, r0; stm r2!, {r0}
 _PAIRS = (_TOTALS[:2], _TOTALS[2:])
 
 
-def _even_row(into: str, halfwords: str, odd: str, odd_into: str) -> str:
-    return f"mov {odd_into}, {odd}; lsls r5, {odd_into}, #8; mov {into}, {halfwords}; subs {into}, r5"
+def _dense_ending(kind: str, wide: bool) -> str:
+    """Stores a group's values or codes, and begins the next group."""
+    if kind == "values":
+        return f"to_values: {dense.store_values(wide)} {dense.next_group(wide, '1f')} 1: b computed\n"
+    curves = [fused(kind, f"{kind}{i}", "r4", ("r2", "r3"), ("r5", "r6")) for i in range(2 if wide else 4)]
+    codes = (
+        f"{dense.total(wide, i, 'r4', 'r5')} {_rescale('r4')} {curve.usual} strh r4, [r1, #{2 * i}]\n"
+        for i, curve in enumerate(curves)
+    )
+    asides, half = [curve.aside for curve in curves], len(curves) // 2
+    return f"""
+        {"".join(asides[:half])}
+    to_{kind}:
+        ldr r1, [sp, #OUT]; ldr r2, [sp, #CONSTANTS]; ldr r3, [sp, #SECOND_CONSTANT]; {"".join(codes)}
+        adds r1, #{2 * len(curves)}; {dense.next_group(wide, "1f")}
+    1:  b computed
+        {"".join(asides[half:])}
+    """
 
 
-_ROWS = [row for even, odd in _PAIRS for row in (_even_row("r4", even, odd, "r5"), f"mov r4, {odd}")]
-_TWO_ROWS = [_even_row("r2", even, odd, "r3") for even, odd in _PAIRS]
-_WIDE_NEURONS = "".join(
-    f"{_even_row(into, low, high, 'r4')}; asrs {into}, #8; adds {into}, r4\n"
-    for into, (low, high) in zip(("r2", "r3"), _PAIRS, strict=True)
-)
-_NEXT_GROUP = """
-    str r1, [sp, #OUT]; ldr r2, [sp, #END]; cmp r1, r2; beq computed
-    ldr r6, [sp, #EXCESS]; mov r8, r6; mov r10, r6; movs r1, #0; mov r9, r1; mov r11, r1; ldr r1, [sp, #CODES]; bx lr
+_FOUR_CODES = """
+    ldm r3!, {r1, r7}; sxth r0, r1; asrs r1, #16; sxth r6, r7; asrs r7, #16
+    add r11, r0; add r11, r1; add r11, r6; add r11, r7; stm r2!, {r0, r1, r6, r7}
 """
-_DENSE = f"""
-    {frame(_OUTPUT_SLOTS + "END EXCESS")}
-    .equ CODES, LIST
-    {BEGIN_LAYER}
-    ldrh r3, [r0, #header.count]; ldrb r6, [r0, #header.op]; subs r6, #DENSE8; bne into_values
-    ldrh r6, [r0, #header.size]; adds r6, #8; muls r6, r3, r6; adds r6, r0; adds r6, #PAYLOAD
-    {_CHOOSE_OUTPUT}
-position:
-    {FIND_RUNS}
-    ldr r3, [r1, #state.memory]; mov r10, r3; ldr r2, [sp, #CODES]
-    ldrh r3, [r0, #header.top]; lsls r3, #2; adds r3, r2; mov r12, r3; movs r3, #0; mov r11, r3
+_TWO_CODES = "ldm r3!, {r1}; sxth r0, r1; asrs r1, #16; add r11, r0; add r11, r1; stm r2!, {r0, r1}"
+# The window goes to r2 as words, up to r12, and the sum of its codes to r11. Cell 0 is at r10.
+_GATHER = f"""
 1:  {NEXT_RUN}
-    add r3, r10; uxth r4, r4; lsrs r0, r3, #2; bcs off_a_word
-2:  subs r4, #4; bmi 4f
-3:  ldm r3!, {{r1, r7}}; sxth r0, r1; asrs r1, #16; sxth r6, r7; asrs r7, #16
-    add r11, r0; add r11, r1; add r11, r6; add r11, r7; stm r2!, {{r0, r1, r6, r7}}; subs r4, #4; bpl 3b
-4:  adds r4, #4; beq 6f
-5:  {_ONE_CODE}; bne 5b
+    add r3, r10; uxth r4, r4; lsrs r0, r3, #2; bcc 2f
+    {_ONE_CODE}; beq 6f
+2:  subs r4, #8; bmi 4f
+3:  {_FOUR_CODES * 2} subs r4, #8; bpl 3b
+4:  lsls r4, #29; beq 6f; bpl 5f; {_FOUR_CODES}
+5:  lsls r4, #1; bpl 5f; {_TWO_CODES}
+5:  lsls r4, #1; bpl 6f; {_ONE_CODE}
 6:  cmp r2, r12; bne 1b
-    str r4, [r2]  @ the second column of an odd last tile
-    mov r6, r11; lsls r6, #7; negs r6, r6; str r6, [sp, #EXCESS]  @ even rows are stored plus 128
-    {_FIND_END}
-    ldr r0, [sp, #HEADER]; ldrh r3, [r0, #header.size]; adds r0, #PAYLOAD; ldr r1, [sp, #CODES]
-    lsls r2, r3, #2; adds r2, r1; mov r12, r2
-    lsrs r3, #1; negs r3, r3; movs r2, #{_UNROLLED_TILES - 1}; ands r3, r2  @ tiles to skip
-    movs r2, #{TILE_BYTES}; muls r3, r2, r3; b start
-off_a_word:
-    {_ONE_CODE}; b 2b
-first_group:
-    add lr, r3  @ where each group enters the tiles
-    mov r8, r6; mov r10, r6; movs r2, #0; mov r9, r2; mov r11, r2; bx lr
-start:
-    bl first_group
-tiles:
-    {tile() * _UNROLLED_TILES}
-    cmp r1, r12; bne more_tiles
-    ldr r1, [sp, #OUT]; ldr r3, [sp, #CURVE]; cmp r3, #WIDE; bhi fused; beq wide
-    {_store_values(_TWO_ROWS)}
-    {_NEXT_GROUP}
-wide:
-    {_store_values([_WIDE_NEURONS])}
-    {_NEXT_GROUP}
-computed:
-    b all_fused
-more_tiles:
-    b tiles
-fused:
-    {_store_codes(_ROWS)}
-    {_NEXT_GROUP.replace("computed", "all_fused")}
-    {_OVER_THE_TOP}
-all_fused:
-    {thumb_graph.next_position()}
-    ldr r0, [sp, #HEADER]; b position
-finished:
-    {_FINISH}
+    movs r4, #0; str r4, [r2]  @ the second column of an odd last tile
 """
+_DENSE_SLOTS = "HEADER ENDING CONSTANTS SECOND_CONSTANT CURVE_AT OUT LIMIT STRIDE FOLLOWING CODES LAST_CODE CODES_END"
+
+
+def _dense(wide: bool) -> str:
+    """It fuses any curve but a table."""
+
+    def ending(kind: str) -> str:
+        """Its distance from the tiles, in r1."""
+        return f"movs r1, #:lower8_15:(to_{kind} - tiles); lsls r1, #8; adds r1, #:lower0_7:(to_{kind} - tiles)"
+
+    return f"""
+        {frame(_DENSE_SLOTS + " END EXCESS EXCESS_TOP")} .equ STATE_AT, STATE
+        {BEGIN_LAYER}
+        push {{lr}}; sub sp, #FRAME - STRIDE; ldrh r7, [r0, #header.count]; ldrh r3, [r0, #header.size]
+        ldr r2, [r1, #state.codes]; ldrh r5, [r0, #header.top]; lsls r5, #2; adds r5, r2; lsls r6, r3, #2; adds r6, r2
+        str r2, [sp, #CODES - STRIDE]; str r5, [sp, #LAST_CODE - STRIDE]; str r6, [sp, #CODES_END - STRIDE]
+        lsls r4, r3, #{int(wide)}; adds r4, #8; muls r4, r7, r4; adds r4, r0; adds r4, #PAYLOAD
+        {dense.entry(wide, _UNROLLED_TILES)} mov r8, r3; mov r9, r1
+        ldrb r2, [r4, #header.op]; ldr r5, [r1, #state.target]; lsls r7, #1; movs r6, #STAGE_SIZE
+        cmp r2, #S_CURVE; beq 3f; cmp r2, #CLAMP; beq 2f
+        lsls r7, #1; str r4, [sp, #FOLLOWING - STRIDE]; ldr r5, [r1, #state.values]; ldr r6, [r1, #state.value_room]
+        adds r6, r5; subs r6, r7; {ending("values")}; b 5f
+    2:  {load_constants("clamp", "r4", "r2", "r3")} ldrb r1, [r4, #header.below]; cmp r1, #0; beq 1f
+        {ending("clamp")}; b 4f
+    1:  {ending("relu")}; b 4f
+    3:  {load_constants("s_curve", "r4", "r2", "r3")} {ending("s_curve")}
+    4:  adds r6, r4; str r6, [sp, #FOLLOWING - STRIDE]; movs r6, #0; mvns r6, r6
+    5:  str r7, [sp]; bl found_tiles
+    tiles:
+        {dense.tile(wide) * _UNROLLED_TILES}
+        cmp r1, r12; bne 1f; ldr r2, [sp, #ENDING]; bx r2
+    1:  b tiles
+        {_dense_ending("values", wide)} {_dense_ending("relu", wide)}
+    found_tiles:
+        add r1, lr; add lr, r8; push {{r0-r6}}; mov r1, r9; b position
+    finished:
+        {COUNT_VALUES} ldr r0, [sp, #FOLLOWING]; {LEAVE}
+    computed:
+        {thumb_graph.next_position()}
+    position:
+        {FIND_RUNS}
+        ldr r3, [r1, #state.memory]; mov r10, r3; ldr r2, [sp, #CODES]; ldr r3, [sp, #LAST_CODE]; mov r12, r3
+        movs r3, #0; mov r11, r3
+        {_GATHER}
+        mov r6, r11; {dense.excess(wide)} str r6, [sp, #EXCESS]; {"str r7, [sp, #EXCESS_TOP]" if wide else ""}
+        {_FIND_END}
+        ldr r0, [sp, #HEADER]; adds r0, #PAYLOAD; ldr r1, [sp, #CODES_END]; mov r12, r1; ldr r1, [sp, #CODES]
+        {dense.begin_group(wide)}
+        {_dense_ending("clamp", wide)} {_dense_ending("s_curve", wide)}
+    """
 
 
 def _each_code(use: str, lane: str = "r7") -> str:
@@ -214,8 +223,10 @@ _COPY_RUN = """
 5:
 """
 _NEXT_LANES = "str r1, [sp, #OUT]; movs r2, #8; add lr, r2; ldr r2, [sp, #END]; cmp r1, r2"
+_CHOOSE_GATE, _GATES = gates()
 _TAPS = f"""
-    {frame(_OUTPUT_SLOTS + "LIST_END KIND END LANE STEP LEFT_END")}
+    {frame(_OUTPUT_SLOTS + "LIST_END KIND END LANE STEP LEFT_END")} {PAYLOAD}
+    {_CHOOSE_GATE}
     {BEGIN_LAYER}
     ldrh r3, [r0, #header.count]; ldrb r2, [r0, #header.op]; movs r6, #0; cmp r2, #MAXIMUM; beq into_codes
     cmp r2, #SUM; bne into_values
@@ -275,6 +286,7 @@ products:
     cmp r1, r2; beq 2f; b 1b
 2:  ldr r2, [sp, #LIST_END]; mov r12, r2; adds r1, r4; cmp r1, r2; beq 3f; mov r7, lr; b addends
 3:  ldr r1, [sp, #OUT]; b values
+    {_GATES}
 """
 
 _VALUES = ("r3", "r4", "r5", "r6")
@@ -305,7 +317,7 @@ def _s_curve() -> str:
             {"" if i % 2 else "ldm r1!, {r5, r6}"}
             cmp {value}, r7; bhi outside{i}
         inside{i}:
-            {interpolate(value, "r3", "r4", "r0")}
+            {interpolate(value, "r3", "r4", "r10", "r0")}
             strh {value}, [r2, #{2 * i}]
         """
         for i, value in enumerate(values)
@@ -326,6 +338,30 @@ def _s_curve() -> str:
         {"".join(outside)}
     """
 
+
+_HALFWORD = "ldrh r0, [r3]; strh r0, [r2]; adds r3, #2; adds r2, #2"
+_FOUR_WORDS = "ldm r3!, {r0, r1, r6, r7}; stm r2!, {r0, r1, r6, r7};"
+# r6 carries half a word from each step to the next.
+_SHIFTED_WORDS = """
+    ldm r3!, {r1, r7}; lsls r0, r1, #16; orrs r0, r6; lsrs r1, #16; lsls r6, r7, #16; orrs r1, r6; lsrs r6, r7, #16
+    stm r2!, {r0, r1}
+"""
+# r4 of them from r3 to r2, lowest first.
+_COPY_CODES = f"""
+    cmp r4, #4; blo 5f; lsrs r0, r2, #2; bcc 1f; {_HALFWORD}; subs r4, #1
+1:  lsrs r0, r3, #2; bcs 3f; subs r4, #32; bmi 2f
+1:  {_FOUR_WORDS * 4} subs r4, #32; bpl 1b
+2:  adds r4, #24; bmi 4f
+2:  {_FOUR_WORDS} subs r4, #8; bpl 2b
+    b 4f
+3:  subs r4, #8; bmi 4f; ldrh r6, [r3]; adds r3, #2
+3:  {_SHIFTED_WORDS * 2} subs r4, #8; bpl 3b
+    subs r3, #2
+4:  adds r4, #8; beq 6f
+5:  lsls r4, #1; adds r2, r4; adds r3, r4; negs r4, r4
+5:  ldrh r0, [r3, r4]; strh r0, [r2, r4]; adds r4, #2; bne 5b
+6:
+"""
 
 # The three passes of a normalisation. They go backwards, so that the index is the counter too.
 _SURVEY = """
@@ -359,7 +395,9 @@ FUNCTIONS = thumb_graph.normalising(_SURVEY, _ADD_SQUARES, _SCALE_CODES)
 STAGES = {
     (FLOATS_IN,): _inputs(counts=False),
     (COUNTS_IN,): _inputs(counts=True),
-    (DENSE8, DENSE16, DENSE8_BATCH, DENSE16_BATCH): _DENSE,
+    (DENSE8, DENSE8_BATCH): _dense(wide=False),
+    (DENSE16, DENSE16_BATCH): _dense(wide=True),
+    (MOVE,): thumb_graph.move(_COPY_CODES),
     (SUM, PRODUCT, MAXIMUM, SUM_BATCH, PRODUCT_BATCH, MAXIMUM_BATCH): _TAPS,
     (CLAMP,): _CLAMP,
     (TABLE,): _TABLE,

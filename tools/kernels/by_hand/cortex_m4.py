@@ -1,10 +1,11 @@
 """ARMv7E-M. Codes are halfwords, so that SMLAD takes them two at a time. thumb.py has the calling convention."""
 
+from tools.kernels.by_hand.cortex_m4_curves import load_constants, s_curve
+from tools.kernels.by_hand.cortex_m4_dense import one_window
 from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE, FIND_TABLE, OVER_VALUES, RAISE_FLAGS
 from uqff import layout
 
 _UNROLLED_TILES = 64
-TWO_TILES_BYTES = 72
 _UNROLLED_STAGES = 4
 TWO_ONES = "#0x10001"
 
@@ -43,79 +44,56 @@ def input_code(counts: bool) -> str:
 INPUT_STATUS = "mrs r3, apsr; ubfx r3, r3, #27, #1; lsls r3, #1; orr r3, r3, r9, lsr #31"
 
 
-def _inputs(counts: bool) -> str:
+# The same for a float in its range, which is finite and near its offset. Any other goes to ``unusual``.
+USUAL_FLOAT = """
+    ldr r3, [r1], #4; ldr r5, [r0, #4]; ldr r6, [r0, #8]; ldr r7, [r0, #12]; ldr r4, [r0], #16
+    asr lr, r3, #31; eor lr, r3, lr, lsr #1; sub r4, lr, r4; cmp r4, r5; bhi unusual
+    sub r4, r7, r3, lsr #23; bfi r11, r3, #5, #23; lsrs r4, r11, r4
+    adc r4, r4, r3, asr #31; eor r4, r4, r3, asr #31; subs r4, r6; lsrs r7, #8; lsls r4, r7; asr r4, r4, r10
+"""
+UNUSUAL_FLOAT = f"subs r0, #16; subs r1, #4; {input_code(counts=False)}"
+
+
+def unrolled(name: str, step: str, step_bytes: int) -> str:
+    """Repeats ``step``, which moves r1 on by so many bytes, until that is at r12. It changes r3."""
     return f"""
-        push {{lr}}; ldrh r3, [r0, #header.count]; ldrb r10, [r0, #header.shift]
-        ldr r2, [r1, #state.codes]; ldr r1, [r1, #state.inputs]
-        adds r0, #STAGE_SIZE; add r12, r0, r3, lsl #4; mov r8, #0; mov r9, r8
-        msr apsr_nzcvq, r8  @ saturation sets Q
-        {"" if counts else "mov r11, #0x10000000"}
-    1:  {input_code(counts)}
-        add r8, r4; strh r4, [r2], #2; cmp r0, r12; bne 1b
-        {INPUT_STATUS}
-        movs r4, #0; ldr r1, [sp, #4]; strh r4, [r2]; str r3, [r1, #state.status]; str r8, [r1, #state.code_sum]
-        pop {{pc}}
-        {"" if counts else f"not_finite: ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}"}
+        sub r3, r12, r1; lsls r3, #{32 - step_bytes.bit_length()}; bcc {name}_1_or_4; bmi {name}_3; b {name}_2
+    {name}_1_or_4: bmi {name}_1
+    {"".join(f"{name}_{left}: {step};" for left in (4, 3, 2, 1))}
+        cmp r1, r12; bne {name}_4
     """
 
 
-def two_tiles(first: int) -> str:
-    # A halfword is 256 * odd + even + 128. It is multiplied whole, and the odd row's sum comes off afterwards.
-    # Loads in a row take one cycle each. They are all wide, so that every pair of tiles has the same length.
-    loads = [f"ldr.w r{2 + word}, [r0, #{8 * first + 4 * word}]" for word in range(4)]
-    loads += [f"ldr.w r{6 + tile}, [r1, #{4 * (first + tile)}]" for tile in range(2)]
-    products = [
-        f"smlad {halfwords}, {word}, {codes}, {halfwords}; sxtb16 {word}, {word}, ror #8; "
-        f"smlad {odd}, {word}, {codes}, {odd}"
-        for words, codes in ((("r2", "r3"), "r6"), (("r4", "r5"), "r7"))
-        for word, halfwords, odd in zip(words, ("r8", "r10"), ("r9", "r11"), strict=True)
-    ]
-    return "\n".join(loads + products)
+def _inputs(counts: bool) -> str:
+    store = "add r8, r4; strh r4, [r2], #2"
+    unusual = f"""
+    unusual: {UNUSUAL_FLOAT} {store}; cmp r1, r12; bne convert; b converted
+    not_finite: ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}
+    """
+    return f"""
+        str lr, [sp, #-4]!; ldrh r3, [r0, #header.count]; ldrb r10, [r0, #header.shift]
+        ldr r2, [r1, #state.codes]; ldr r1, [r1, #state.inputs]
+        adds r0, #STAGE_SIZE; add r12, r1, r3, lsl #2; mov r8, #0; mov r9, r8
+        msr apsr_nzcvq, r8  @ saturation sets Q
+        {"" if counts else "mov r11, #0x10000000"}
+    convert:
+        {f"{input_code(counts)} {store}; cmp r1, r12; bne convert" if counts else unrolled("floats", USUAL_FLOAT + store, 4)}
+    converted:
+        {INPUT_STATUS}
+        movs r4, #0; ldr r1, [sp, #4]; strh r4, [r2]; str r3, [r1, #state.status]; str r8, [r1, #state.code_sum]
+        pop {{pc}}
+        {"" if counts else unusual}
+    """
 
 
-def rescale_two(first: str, second: str) -> str:
-    def one(total: str, scales: str, bias: str) -> str:
-        return f"""
-            asr {total}, {total}, {scales}; asrs r1, {scales}, #16; mla {total}, {total}, r1, {bias}
-            lsrs {scales}, #8; asr {total}, {total}, {scales}
-        """
+def _dense(wide: bool) -> str:
+    return f"""
+        ldrh r7, [r0, #header.count]; ldrh r3, [r0, #header.size]
+        ldr r8, [r1, #state.code_sum]; ldr r12, [r1, #state.values]; ldr r1, [r1, #state.codes]
+        adds r0, #STAGE_SIZE; add r7, r12, r7, lsl #2
+        {one_window(wide, _UNROLLED_TILES)}
+    """
 
-    return "ldm r0!, {r2-r5}" + one(first, "r2", "r3") + one(second, "r4", "r5")
-
-
-# An odd number of tiles starts one early, on the 0 before the codes.
-_DENSE = f"""
-    .equ FROM, 0; .equ TO, 4; .equ REWIND, 8; .equ WIDE, 12; .equ END, 16; .equ EXCESS, 20
-    ldrb r6, [r0, #header.op]; ldrh r7, [r0, #header.count]; ldrh r3, [r0, #header.size]
-    ldr r8, [r1, #state.code_sum]; ldr r12, [r1, #state.values]; ldr r1, [r1, #state.codes]
-    mov r9, #0; sub r8, r9, r8, lsl #7  @ even rows are stored plus 128
-    adds r0, #STAGE_SIZE; subs r6, #DENSE8; add r7, r12, r7, lsl #2; add r2, r1, r3, lsl #1
-    negs r3, r3; ubfx r3, r3, #1, #{_UNROLLED_TILES.bit_length() - 1}  @ tiles to skip
-    sub r1, r1, r3, lsl #2; lsls r4, r3, #3; push {{r1, r2, r4, r6, r7, r8, lr}}
-    lsrs r3, #1; movs r2, #{TWO_TILES_BYTES}; bl first_group
-tiles:
-    {"; ".join(two_tiles(first) for first in range(0, _UNROLLED_TILES, 2))}
-    add r0, r0, #{8 * _UNROLLED_TILES}; add r1, r1, #{4 * _UNROLLED_TILES}
-    ldr r2, [sp, #TO]; ldr r6, [sp, #WIDE]; ldr r7, [sp, #END]
-    cmp r1, r2; bne tiles
-    sub r8, r8, r9, lsl #8; sub r10, r10, r11, lsl #8; cbnz r6, wide
-    {rescale_two("r8", "r9")}
-    {rescale_two("r10", "r11")}
-    stm r12!, {{r8-r11}}; cmp r12, r7; beq done
-group:
-    ldr r8, [sp, #EXCESS]; ldr r1, [sp, #FROM]; ldr r4, [sp, #REWIND]
-    mov r10, r8; mov.w r9, #0; mov r11, r9; subs r0, r4; bx lr
-first_group:
-    mla lr, r2, r3, lr  @ where each group enters the tiles
-    mov r10, r8; mov r11, r9; subs r0, r4; bx lr
-wide:
-    add r8, r9, r8, asr #8; add r10, r11, r10, asr #8
-    {rescale_two("r8", "r10")}
-    stm r12!, {{r8, r10}}
-    cmp r12, r7; bne group
-done:
-    add sp, #24; pop {{pc}}
-"""
 
 _START_CURVE = f"push {{r0, lr}}; {OVER_VALUES}"
 
@@ -129,47 +107,73 @@ def _end_curve(flags: bool) -> str:
     """
 
 
-# The levels r3-r6, less the centres in r11, go to r2. The two ones in lr add them to r8.
-_STORE_FOUR = """
-    pkhbt r3, r3, r4, lsl #16; ssub16 r3, r3, r11; smlad r8, r3, lr, r8
-    pkhbt r5, r5, r6, lsl #16; ssub16 r5, r5, r11; smlad r8, r5, lr, r8
-    stm r2!, {r3, r5}
+VALUES = ("r3", "r4", "r5", "r6")
+LOAD_FOUR = "ldr r4, [r1, #4]; ldr r5, [r1, #8]; ldr r6, [r1, #12]; ldr r3, [r1], #16;"
+FLOOR_FOUR = "".join(f"bic {value}, {value}, {value}, asr #31;" for value in VALUES)
+PACK_FOUR = "pkhbt r3, r3, r4, lsl #16; pkhbt r5, r5, r6, lsl #16;"
+STORE_FOUR = "str r5, [r2, #4]; str r3, [r2], #8"
+_SUM_FOUR = "smlad r8, r3, lr, r8; smlad r8, r5, lr, r8;"  # With two ones in lr.
+# The usual clamp has levels of all 16 bits. USAT limits them, and sets Q if it has to.
+IS_FULL_WIDTH = "ldr r4, [r0, #header.top]; ror r4, r4, #16; cmn r4, #0x8000"
+SATURATE_FOUR = (
+    "".join(f"usat {value}, #16, {value};" for value in VALUES)
+    + f"{PACK_FOUR} eor r3, r3, #0x80008000; eor r5, r5, #0x80008000;"
+)
+# With r0 at the clamp's header, and r1 at the state.
+RAISE_IF_SATURATED = """
+    mrs r3, apsr; lsls r3, #5; bcc 9f
+    ldrb r3, [r0, #header.above]; ldr r4, [r1, #state.status]; orrs r3, r4; str r3, [r1, #state.status]
+9:
 """
 
 
 def _clamp() -> str:
-    values = ("r3", "r4", "r5", "r6")
-    signs = "; ".join(f"orrs r7, {value}" for value in values)
-    floor = "; ".join(f"bic {value}, {value}, {value}, asr #31" for value in values)
-    limit = "; ".join(f"cmp {value}, r10; itt hi; movhi {value}, r10; movhi r9, r1" for value in values)
+    signs = "; ".join(f"orrs r7, {value}" for value in VALUES)
+    limit = "; ".join(f"cmp {value}, r10; itt hi; movhi {value}, r10; movhi r9, r1" for value in VALUES)
     # Signs get a pass of their own, which ReLU skips.
     return f"""
-        {_START_CURVE}
-        movs r7, #0; mov r8, r7; mov r9, r7
-        ldrh r10, [r0, #header.top]; ldrh r11, [r0, #header.centre]; ldrb r3, [r0, #header.below]
-        orr r11, r11, r11, lsl #16; mov lr, {TWO_ONES}; cbz r3, 3f
+        mov r11, lr; mov lr, {TWO_ONES}; mov r8, #0
+        ldrh r3, [r0, #header.count]; ldr r2, [r1, #state.codes]; ldr r1, [r1, #state.values]
+        ldrb r9, [r0, #header.below]; {IS_FULL_WIDTH}; add r12, r1, r3, lsl #2; it eq; cmpeq r9, r8; bne any_clamp
+        msr apsr_nzcvq, r8
+        {unrolled("relu", LOAD_FOUR + FLOOR_FOUR + SATURATE_FOUR + _SUM_FOUR + STORE_FOUR, 16)}
+        ldr r1, [sp]; str r8, [r1, #state.code_sum]; {RAISE_IF_SATURATED} adds r0, #STAGE_SIZE; bx r11
+    any_clamp:
+        push {{r0, r11}}; movs r7, #0; mov r3, r9; mov r9, r7
+        ldrh r10, [r0, #header.top]; ldrh r11, [r0, #header.centre]; orr r11, r11, r11, lsl #16; cbz r3, 3f
         mov r0, r1
     1:  ldm r0!, {{r3-r6}}; {signs}; cmp r0, r12; bne 1b
-    3:  ldm r1!, {{r3-r6}}
-        {floor}
+    3:  ldm r1!, {{r3-r6}}; {FLOOR_FOUR}
         orr r0, r3, r4; orrs r0, r5; orrs r0, r6; cmp r0, r10; bls 2f
         {limit}
-    2:  {_STORE_FOUR}
+    2:  {PACK_FOUR} ssub16 r3, r3, r11; ssub16 r5, r5, r11; {_SUM_FOUR} {STORE_FOUR}
         cmp r1, r12; bne 3b
         {_end_curve(flags=True)}
     """
 
 
 def table_loop(summing: str) -> str:
+    """Of the values at r1 up to r12, with the table at r10. It leaves r7 and r9 for RAISE_FLAGS, and changes lr."""
     return f"""
-    ldrh r11, [r0, #header.size]; ldrb lr, [r0, #header.shift]; lsl r11, r11, #11; sub r11, r11, #1
-1:  ldm r1!, {{r3}}; orrs r7, r3; bic r3, r3, r3, asr #31
-    sub r6, r3, r11; bic r6, r6, r6, asr #31; subs r3, r6  @ r6 is past the table's end
-    lsr r6, r6, lr; lsrs r4, r3, #11; ubfx r3, r3, #0, #11
-    ldr r4, [r10, r4, lsl #1]; uxth r5, r4; rsb r4, r5, r4, lsr #16; adds r6, r5
-    muls r3, r4, r3; add r3, r3, #1024; add r3, r6, r3, asr #11
-    ldrh r4, [r0, #header.top]; ldrh r5, [r0, #header.centre]; cmp r3, r4; itt hi; movhi r3, r4; movhi r9, r1
-    subs r3, r5; {summing}; strh r3, [r2], #2; cmp r1, r12; bne 1b
+    ldrh r11, [r0, #header.size]; ldrh lr, [r0, #header.top]; lsl r11, r11, #11
+1:  ldrh r5, [r0, #header.centre]; ldr r3, [r1], #4; subs r6, r3, r11; bhs outside
+inside:
+    lsrs r4, r3, #11; ubfx r3, r3, #0, #11; ldr r4, [r10, r4, lsl #1]; uxth r6, r4; rsb r4, r6, r4, lsr #16
+    muls r3, r4, r3; asrs r3, #11; adcs r3, r6
+levelled:
+    cmp r3, lr; bhi over
+limited:
+    subs r3, r5; {summing}; cmp r1, r12; strh r3, [r2], #2; bne 1b
+    b all_levelled
+over:
+    mov r3, lr; mov r9, r1; b limited
+negative:
+    mov r7, r3; ldrh r3, [r10]; b levelled
+outside:  @ the tail starts one step before the table's end
+    cmp r3, #0; blt negative
+    add r4, r10, r11, lsr #10; ldrh r3, [r4]; ldrh r0, [r4, #-2]; subs r4, r0, r3; asrs r4, #11; adcs r3, r4
+    ldr r0, [sp]; ldrb r4, [r0, #header.shift]; adds r6, #1; lsrs r6, r4; adds r3, r6; b levelled
+all_levelled:
     """
 
 
@@ -181,46 +185,69 @@ _TABLE = f"""
     {_end_curve(flags=True)}
 """
 
-
-def s_curve_levels() -> str:
-    """Of the next four values, in the low halves of r3-r6. The table is at r10, and r9 is half a step."""
-
-    def pair(low: str, high: str) -> str:
-        # One load, aligned or not, fetches both ends of a segment.
-        return f"""
-            usat {low}, #20, {low}; usat {high}, #20, {high}; lsrs r0, {low}, #11; lsrs r7, {high}, #11
-            ldr r0, [r10, r0, lsl #1]; ldr r7, [r10, r7, lsl #1]
-            {interpolate(low, "r0")}
-            {interpolate(high, "r7")}
-        """
-
-    def interpolate(value: str, ends: str) -> str:
-        # The top half becomes the rise. Only the low half of the result is kept.
-        return f"""
-            ubfx {value}, {value}, #0, #11; sub {ends}, {ends}, {ends}, lsl #16
-            smlabt {value}, {value}, {ends}, r9; add {value}, {ends}, {value}, asr #11
-        """
-
-    return "ldm r1!, {r3-r6}" + pair("r3", "r4") + pair("r5", "r6")
+START_S_CURVE = load_constants("s_curve", "r0", "r10", "r9")
 
 
-def _s_curve() -> str:
-    return f"""
-        {_START_CURVE}
-        ldrh r11, [r0, #header.centre]; {FIND_TABLE}
-        orr r11, r11, r11, lsl #16; mov lr, {TWO_ONES}; mov r8, #0; mov r9, #1024
-    1:  {s_curve_levels()}
-        {_STORE_FOUR}
-        cmp r1, r12; bne 1b
-        {_end_curve(flags=False)}
-    """
+def s_curve_codes(spares: tuple[str, ...]) -> str:
+    """Of the next four values, in r3 and r5."""
+    return LOAD_FOUR + s_curve(VALUES, "r10", "r9", spares)
 
+
+def in_pairs(step: str) -> str:
+    """Repeats ``step``, which takes four values at r1, until that is at r12. r3 is their count."""
+    return f"lsrs r3, #3; bcs 2f; 1: {step}; 2: {step}; cmp r1, r12; bne 1b"
+
+
+_S_CURVE = f"""
+    str lr, [sp, #-4]!; ldrh r3, [r0, #header.count]; ldr r2, [r1, #state.codes]; ldr r1, [r1, #state.values]
+    {START_S_CURVE}
+    add r12, r1, r3, lsl #2; mov lr, {TWO_ONES}; mov r8, #0
+    {in_pairs(s_curve_codes(("r7", "r11")) + _SUM_FOUR + STORE_FOUR)}
+    adds r0, #STAGE_SIZE; ldr r1, [sp, #4]; str r8, [r1, #state.code_sum]; pop {{pc}}
+"""
+
+# Converts r3 values at r1 into floats at r2, by the exponents at r0, and moves r0 past those. A value has at most 24
+# bits and its float is normal, so both steps are exact: no mode of the FPU matters, and none of its flags is set.
+TO_FLOATS = f"""
+    mov r7, #0x7f800000; subs r3, #4; bmi 2f
+1:  ldr r6, [r0], #4; vldmia r1!, {{s0-s3}}; add r6, r6, #0x01010101
+    {"".join(f"and r4, r7, r6, ror #{(9 + 8 * i) % 32}; vcvt.f32.s32 s{i}, s{i}; vmov s{4 + i}, r4;" for i in range(4))}
+    {"".join(f"vmul.f32 s{i}, s{i}, s{4 + i};" for i in range(4))}
+    subs r3, #4; vstmia r2!, {{s0-s3}}; bpl 1b
+2:  adds r3, #4; beq 4f; ldr r6, [r0], #4; add r6, r6, #0x01010101
+3:  vldmia r1!, {{s0}}; and r4, r7, r6, lsl #23; vcvt.f32.s32 s0, s0; vmov s4, r4; lsrs r6, #8; vmul.f32 s0, s0, s4
+    subs r3, #1; vstmia r2!, {{s0}}; bne 3b
+4:
+"""
+_FLOATS_OUT = f"""
+    ldrh r3, [r0, #header.count]; ldr r2, [r1, #state.outputs]; ldr r1, [r1, #state.values]; adds r0, #STAGE_SIZE
+    {TO_FLOATS} movs r0, #0; bx lr
+"""
+
+# Three passes over the values at r11 up to r12: for the highest, for the powers and their total, and to divide.
+SOFTMAX = """
+    ldrh r3, [r0, #header.count]; ldrb r9, [r0, #header.shift]; ldr r10, [r0, #header.table]
+    ldr r11, [r1, #state.values]; ldr r7, [r11]; add r10, r0; add r12, r11, r3, lsl #2; mov r1, r12
+1:  ldr r3, [r1, #-4]!; cmp r3, r7; it gt; movgt r7, r3; cmp r1, r11; bne 1b
+    mov r8, #0
+2:  ldr r3, [r1]; subs r3, r7, r3; lsr r4, r3, r9; lsl r5, r4, r9; subs r3, r5; and r5, r4, #127
+    add r5, r10, r5, lsl #2; ldr r6, [r5]; ldr r5, [r5, #4]; subs r5, r6, r5; muls r5, r3, r5; asr r5, r5, r9; subs r6, r5
+    usat r4, #5, r4, asr #7; adds r4, #1; lsrs r6, r4; adc r6, r6, #0; add r8, r6
+    str r6, [r1], #4; cmp r1, r12; bne 2b
+    clz r4, r8; rsb r4, r4, #12; usat r4, #5, r4; lsr r8, r8, r4; adds r4, #6
+    mov r5, #1 << 29; udiv r6, r5, r8; mls r5, r6, r8, r5; lsls r5, #10; udiv r5, r5, r8
+3:  ldr r3, [r1, #-4]!; mul r2, r3, r5; lsrs r2, #10; mla r3, r3, r6, r2; lsrs r3, r4; cmp r1, r11; str r3, [r1]; bne 3b
+    adds r0, #STAGE_SIZE; bx lr
+"""
 
 STAGES = {
     (layout.FLOATS_IN,): _inputs(counts=False),
     (layout.COUNTS_IN,): _inputs(counts=True),
-    (layout.DENSE8, layout.DENSE16): _DENSE,
+    (layout.DENSE8,): _dense(wide=False),
+    (layout.DENSE16,): _dense(wide=True),
     (layout.CLAMP,): _clamp(),
     (layout.TABLE,): _TABLE,
-    (layout.S_CURVE,): _s_curve(),
+    (layout.S_CURVE,): _S_CURVE,
+    (layout.SOFTMAX,): SOFTMAX,
+    (layout.FLOATS_OUT,): _FLOATS_OUT,
 }

@@ -1,41 +1,35 @@
 """The graph stages for ARMv7E-M. thumb_graph.py has what they share with ARMv6-M.
 
 A layer that fuses a curve has FUSED for its MODE, and keeps that CURVE with its TOP and CENTRES on the stack.
+Any other has a negative TOP.
 """
 
 from collections.abc import Sequence
 
 from tools.kernels.by_hand import cortex_m4, thumb_graph
-from tools.kernels.by_hand.cortex_m4 import TWO_ONES, TWO_TILES_BYTES, rescale_two, two_tiles
+from tools.kernels.by_hand.cortex_m4 import LOAD_FOUR, STORE_FOUR, TWO_ONES
+from tools.kernels.by_hand.cortex_m4_curves import load_constants
+from tools.kernels.by_hand.cortex_m4_dense import four_words, one_window, rescale_two
+from tools.kernels.by_hand.cortex_m4_gates import gates
 from tools.kernels.by_hand.thumb import FIND_TABLE, RAISE_FLAGS
-from tools.kernels.by_hand.thumb_graph import BEGIN_LAYER, COUNT_VALUES, END_BATCH, LEAVE, OVER_BATCH, frame
+from tools.kernels.by_hand.thumb_graph import BEGIN_LAYER, COUNT_VALUES, END_BATCH, LEAVE, OVER_BATCH, PAYLOAD, frame
 from tools.kernels.graph_stages import DENSE8_BATCH, DENSE16_BATCH, MAXIMUM_BATCH, PRODUCT_BATCH, SUM_BATCH
-from uqff.graph import MAXIMUM, PRODUCT, SUM
-from uqff.layout import CLAMP, COUNTS_IN, DENSE8, DENSE16, FLOATS_IN, S_CURVE, TABLE
+from uqff.graph import MAXIMUM, MOVE, PRODUCT, SUM
+from uqff.layout import CLAMP, COUNTS_IN, DENSE8, DENSE16, FLOATS_IN, FLOATS_OUT, S_CURVE, SOFTMAX, TABLE
 
 _UNROLLED_TILES = 32
 _UNROLLED_PAIR_TILES = 16  # As many as short loads can reach.
-_PAIR_TILE_BYTES = 48
 _UNROLLED_TAPS = 16
 _TAP_BYTES = 28
 _TOTALS = ("r8", "r9", "r10", "r11")
 _PAIR_TOTALS = (("r6", "r7", "r8", "r9"), ("r10", "r11", "r12", "lr"))
 
 
-_USUAL_FLOAT = """
-    ldr r4, [r0]; ldr r5, [r0, #4]; ldr lr, [r0, #8]; ldrh r7, [r0, #12]; ldr r3, [r1], #4
-    asrs r6, r3, #31; eor r6, r3, r6, lsr #1; subs r4, r6, r4; cmp r4, r5; bhi unusual
-    ubfx r4, r3, #23, #8; subs r4, r7, r4; bfi r11, r3, #5, #23; lsrs r4, r11, r4
-    adc r4, r4, r3, asr #31; eor r4, r4, r3, asr #31; sub r4, lr
-    lsrs r7, #8; lsls r4, r7; ssat r4, #16, r4; asr r4, r4, r10; adds r0, #16
-"""
-
-
 def _inputs(counts: bool) -> str:
     return thumb_graph.inputs(
         "mov r9, #0; msr apsr_nzcvq, r9; mov r11, #0x10000000",
-        ("" if counts else "subs r1, #4") + cortex_m4.input_code(counts),
-        _USUAL_FLOAT,
+        cortex_m4.input_code(counts) if counts else cortex_m4.UNUSUAL_FLOAT,
+        cortex_m4.USUAL_FLOAT,
         "strh r4, [r2], #2",
         cortex_m4.INPUT_STATUS,
         counts,
@@ -45,16 +39,17 @@ def _inputs(counts: bool) -> str:
 _OUTPUT_SLOTS = "HEADER STRIDE TOP CENTRES CURVE OUT LIMIT MODE "
 # With r6 at the header that may be fused, and r3 = count. Leaves those slots in r3-r9, with room for two positions.
 _CHOOSE_OUTPUT = """
-    .equ WIDE, 1; .equ FUSED, STAGE_SIZE
+    .equ FUSED, STAGE_SIZE
     ldr r4, [r6]; and r4, r4, #0x00ff00ff; cmp r4, #CLAMP; bne into_values  @ the op, and the flag below
     ldrh r4, [r6, #header.top]; ldrh r5, [r6, #header.centre]; ldr r7, [r1, #state.target]
     orr r5, r5, r5, lsl #16; lsls r3, #1; mov r8, #-1; mov r9, #FUSED; b chosen
 into_values:
     ldr r7, [r1, #state.values]; ldr r8, [r1, #state.value_room]; lsls r3, #2; add r8, r7; sub r8, r8, r3, lsl #1
+    mov r4, #-1; mov r9, #0
 chosen:
     push {lr}; sub sp, #FRAME - MODE - 4; push {r0, r3-r9}
 """
-_FINISH = f"{COUNT_VALUES} ldr r2, [sp, #MODE]; and r2, r2, #FUSED; add r0, r2; {LEAVE}"
+_FINISH = f"{COUNT_VALUES} ldr r2, [sp, #MODE]; add r0, r2; {LEAVE}"
 
 
 def _rectified(name: str, values: Sequence[str]) -> str:
@@ -79,7 +74,10 @@ def _limit(name: str, values: Sequence[str]) -> str:
     """
 
 
-_RESCALE_FOUR = rescale_two("r8", "r9") + rescale_two("r10", "r11")
+_RESCALE_FOUR = f"""
+    ldm r0!, {{r2-r5}}; {rescale_two("r8", "r9")}
+    ldm r0!, {{r2-r5}}; {rescale_two("r10", "r11")}
+"""
 # Each stores r8-r11 at r12, and compares that with the end of the position.
 _STORE_VALUES = f"{_RESCALE_FOUR} ldr r2, [sp, #END]; stm r12!, {{r8-r11}}; cmp r12, r2"
 _STORE_RECTIFIED = f"""
@@ -122,15 +120,18 @@ def _copy_words(sources: Sequence[str], words: int) -> str:
     return "; ".join([*lines, f"add r2, r2, #{4 * len(moves)}"])
 
 
-def _gather_one() -> str:
-    """The codes go after a word of zeros at r2, and their sum to r8. Words may lie anywhere on this core."""
+def _gather_one(first: bool) -> str:
+    """The r4 codes go to r2, and their sum to r8. Words may lie anywhere on this core.
+
+    r5 is at the runs, r10 is their base, r11 is at cell 0, and r9 is the index unless the position is the ``first``.
+    """
     copy = {2 * words: _copy_words(["r3"], words) for words in (4, 2, 1)}
     copy[1] = "ldrsh r0, [r3]; strh r0, [r2], #2; add r8, r0"
     return f"""
-        mov r8, #0; str r8, [r2], #4; mov r4, r12
-    1:  ldr r3, [r5]; ldrh r12, [r5, #4]; ldrsh r0, [r5, #6]; adds r5, #8
-        bic r1, r10, r3, asr #31; add r3, r1; mla r3, r0, r9, r3; add r3, r11, r3, lsl #1; sub r4, r12
-        {_copy_run(copy)}
+        mov r8, #0; mov lr, {TWO_ONES}
+    1:  ldrh r12, [r5, #4]; {"" if first else "ldrsh r0, [r5, #6];"} ldr r3, [r5], #8
+        bic r1, r10, r3, asr #31; add r3, r1; {"" if first else "mla r3, r0, r9, r3;"} add r3, r11, r3, lsl #1
+        sub r4, r12; {_copy_run(copy)}
         cmp r4, #0; bne 1b
         strh r4, [r2]
     """
@@ -166,138 +167,198 @@ def _gather_pair() -> str:
     """
 
 
-def _pair_tile(number: int) -> str:
-    """Four rows by two positions, which share the loads and the unpacking of the weights."""
-    loads = [f"ldr r{2 + word}, [r{word // 2}, #{8 * number + 4 * (word % 2)}]" for word in range(4)]
-    products = [
-        f"smlad {totals[row]}, r{2 + row // 2}, {codes}, {totals[row]}"
-        + (f"; sxtb16 r{2 + row // 2}, r{2 + row // 2}, ror #8" if codes == "r5" and row % 2 == 0 else "")
-        for row in range(4)
-        for totals, codes in zip(_PAIR_TOTALS, ("r4", "r5"), strict=True)
-    ]
-    return "; ".join(loads + products)
+def _pair_tile(wide: bool, number: int) -> str:
+    """A group by two positions, which share the loads and the unpacking of the weights."""
+    lines = [f"ldr r{2 + word}, [r{word // 2}, #{8 * number + 4 * (word % 2)}]" for word in range(4)]
+    for row, word in ((0, "r2"), (2, "r3")):
+        sums = [(totals[row], totals[row + 1], codes) for totals, codes in zip(_PAIR_TOTALS, ("r4", "r5"), strict=True)]
+        if wide:
+            lines += [f"smlald {low}, {high}, {word}, {codes}" for low, high, codes in sums]
+        else:
+            lines += [f"smlad {even}, {word}, {codes}, {even}" for even, _, codes in sums]
+            lines.append(f"sxtb16 {word}, {word}, ror #8")
+            lines += [f"smlad {odd}, {word}, {codes}, {odd}" for _, odd, codes in sums]
+    return "; ".join(lines) + "\n"
 
 
 def _rescale_pair(*rows: int) -> str:
-    lines = ["ldm r0!, {r2-r5}"]
+    """By the records in r2-r5."""
+    lines = []
     for row, (scales, bias) in zip(rows, (("r2", "r3"), ("r4", "r5")), strict=True):
         totals = [position[row] for position in _PAIR_TOTALS]
         lines.append(f"asrs r1, {scales}, #16")
         lines += [f"asr {total}, {total}, {scales}; mla {total}, {total}, r1, {bias}" for total in totals]
         lines += [f"lsrs {scales}, #8", *(f"asr {total}, {total}, {scales}" for total in totals)]
-    return "; ".join(lines)
+    return "; ".join(lines) + "\n"
 
 
 _BOTH = (*_PAIR_TOTALS[0], *_PAIR_TOTALS[1])
-# With r1 after what the group before stored.
-_NEXT_PAIR_GROUP = """
-    str r1, [sp, #OUT]; ldr r2, [sp, #END]; ldr r6, [sp, #EXCESS]; ldr r10, [sp, #SECOND_EXCESS]
-    ldr r4, [sp, #PAIR_REWIND]; ldr r3, [sp, #PAIR_FROM]; ldr r5, [sp, #ENTRY]; cmp r1, r2; beq pair_done
-"""
-_ENTER_PAIR_TILES = """
-    mov r1, r3; mov r8, r6; mov r12, r10; movs r7, #0; mov r9, r7; mov r11, r7; mov lr, r7; subs r0, r4; bx r5
-"""
-_PAIR = f"""
-    {_take_positions(2)}
-    {_gather_pair()}
-    sub r6, r10, r8, lsl #7; sub r10, r10, r9, lsl #7  @ even rows are stored plus 128
-    ldr r0, [sp, #HEADER]; ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]
-    ldr r4, [sp, #PAIR_REWIND]; ldr r3, [sp, #PAIR_FROM]; ldr r5, [sp, #ENTRY]
-    str r6, [sp, #EXCESS]; str r10, [sp, #SECOND_EXCESS]; add r1, r2; str r1, [sp, #END]
-    adds r0, #PAYLOAD; cbz r5, first_pair
-    {_ENTER_PAIR_TILES}
-find_pair_entry:
-    mla r5, r2, r5, lr; str r5, [sp, #ENTRY]
-    {_ENTER_PAIR_TILES}
-first_pair:
-    ldr r1, [sp, #STATE]; ldrh r5, [r0, #header.size - PAYLOAD]; ldr r3, [r1, #state.codes]; add r2, r3, r5, lsl #2
-    negs r5, r5; ubfx r5, r5, #1, #{_UNROLLED_PAIR_TILES.bit_length() - 1}  @ tiles to skip
-    lsls r4, r5, #3; subs r3, r4; str r3, [sp, #PAIR_FROM]; str r2, [sp, #PAIR_TO]; str r4, [sp, #PAIR_REWIND]
-    movs r2, #{_PAIR_TILE_BYTES}; bl find_pair_entry
-pair_tiles:
-    {"; ".join(map(_pair_tile, range(_UNROLLED_PAIR_TILES)))}
-    adds r0, #{8 * _UNROLLED_PAIR_TILES}; adds r1, #{8 * _UNROLLED_PAIR_TILES}
-    ldr r2, [sp, #PAIR_TO]; ldr r3, [sp, #MODE]; cmp r1, r2; bne pair_tiles
-    {"; ".join(f"sub {even}, {even}, {odd}, lsl #8" for even, odd in zip(_BOTH[::2], _BOTH[1::2], strict=True))}
-    cmp r3, #WIDE; bls pair_values
-    {_rescale_pair(0, 1)}
-    {_rescale_pair(2, 3)}
-    ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]; ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]
-    {_rectified("pair", _BOTH)}
-    add r2, r1; adds r1, #8; str r6, [r1, #-8]; str r8, [r1, #-4]; str r10, [r2]; str r12, [r2, #4]
-pair_stored:
-    {_NEXT_PAIR_GROUP}
-    {_ENTER_PAIR_TILES}
-pair_values:
-    beq wide_pair
-    {_rescale_pair(0, 1)}
-    {_rescale_pair(2, 3)}
-    ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]; add r2, r1; stm r1!, {{r6-r9}}; stm r2, {{r10-r12, lr}}; b pair_stored
-wide_pair:
-    {"; ".join(f"add {low}, {high}, {low}, asr #8" for low, high in zip(_BOTH[::2], _BOTH[1::2], strict=True))}
-    {_rescale_pair(0, 2)}
-    ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]; add r2, r1; stm r1!, {{r6, r8}}; stm r2, {{r10, r12}}; b pair_stored
-    {_limit("pair", _BOTH)}
-pair_done:
-    ldr r2, [sp, #STRIDE]; add r12, r1, r2; str r12, [sp, #OUT]
-"""
+_ROWS_OF_BOTH = tuple(zip(_BOTH[::2], _BOTH[1::2], strict=True))
 
-_NEXT_GROUP = "ldr r1, [sp, #FROM]; mov r8, r6; mov r10, r6; mov r9, #0; mov r11, r9; subs r0, r7; bx lr"
-# An odd number of tiles starts one early, on the 0 before the codes.
+
+def _pair(wide: bool) -> str:
+    """As in ``one_window``, a group starts its sums with its first tile, and the carry marks the less usual way on."""
+    tiles = _UNROLLED_PAIR_TILES
+    records_at = 8 * tiles
+    next_group = records_at + (16 if wide else 32)
+    if wide:
+        excess = "negs r8, r8; negs r9, r9; lsl r6, r8, #7; lsl r10, r9, #7; asr r7, r8, #25; asr r11, r9, #25"
+        keep_excess = "str r7, [sp, #EXCESS + 4]; str r11, [sp, #SECOND_EXCESS + 4]"
+        load_excess = "ldr r7, [sp, #EXCESS + 4]; ldr r11, [sp, #SECOND_EXCESS + 4]"
+        first_tile = f"""
+            mov r8, r6; mov r9, r7; mov r12, r10; mov lr, r11
+            smlald r6, r7, r2, r4; smlald r10, r11, r2, r5; smlald r8, r9, r3, r4; smlald r12, lr, r3, r5
+        """
+        values = "".join(f"lsr {low}, {low}, #8; orr {low}, {low}, {high}, lsl #24;" for low, high in _ROWS_OF_BOTH)
+        values += f"{four_words(records_at)} {_rescale_pair(0, 2)}"
+        results: Sequence[str] = _BOTH[::2]
+    else:
+        excess, keep_excess, load_excess = "sub r6, r10, r8, lsl #7; sub r10, r10, r9, lsl #7", "", ""
+        first_tile = """
+            smlad r8, r3, r4, r6; smlad r12, r3, r5, r10; smlad r6, r2, r4, r6; smlad r10, r2, r5, r10
+            sxtb16 r2, r2, ror #8; sxtb16 r3, r3, ror #8
+            smuad r7, r2, r4; smuad r11, r2, r5; smuad r9, r3, r4; smuad lr, r3, r5
+        """
+        values = "".join(f"sub {even}, {even}, {odd}, lsl #8;" for even, odd in _ROWS_OF_BOTH)
+        values += f"{four_words(records_at)} {_rescale_pair(0, 1)} {four_words(records_at + 16)} {_rescale_pair(2, 3)}"
+        results = _BOTH
+
+    def store(registers: Sequence[str]) -> str:
+        """Half at r1, which moves on, and half r2 bytes further."""
+        half = len(registers) // 2
+        second = "".join(f"str {each}, [r2, #{4 * i}];" for i, each in enumerate(registers[half:]))
+        first = "".join(f"str {each}, [r1], #4;" for each in registers[:half])
+        return f"add r2, r1; {second} {first}"
+
+    first_words = "ldr r4, [sp, #PAIR_CODES]; ldr r5, [sp, #PAIR_CODES + 4]"
+    next_pair_group = f"""
+        str r1, [sp, #OUT]; ldr r8, [sp, #END]; ldr r9, [sp, #PAIR_STEP]; {load_excess}
+        ldr r6, [sp, #EXCESS]; ldr r10, [sp, #SECOND_EXCESS]; {first_words}
+        ldr r2, [r0, #{next_group}]; ldr r3, [r0, #{next_group + 4}]
+        teq r1, r8, lsl #1; beq pair_done; add r0, r9
+    """
+    enter = f"{first_tile} ldr r1, [sp, #PAIR_FROM]; ldr r2, [sp, #ENTRY]; bx r2"
+    codes = results[::2]
+    return f"""
+        {_take_positions(2)}
+        {_gather_pair()}
+        {excess}
+        ldr r0, [sp, #HEADER]; ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]; ldr r3, [sp, #PAIR_WINDOW]
+        str r6, [sp, #EXCESS]; str r10, [sp, #SECOND_EXCESS]; {keep_excess}
+        cmp r3, #0; beq first_pair
+    pair_ready:
+        add r2, r1; ldr r8, [sp, #IS_LONG]; ldr r9, [sp, #PAIR_START]; ldr r4, [r3]; ldr r5, [r3, #4]
+        orr r8, r8, r2, lsr #1; str r8, [sp, #END]; str r4, [sp, #PAIR_CODES]; str r5, [sp, #PAIR_CODES + 4]
+        ldr r2, [r0, #PAYLOAD]; ldr r3, [r0, #PAYLOAD + 4]; teq r1, r8, lsl #1; mov r0, r9
+        {enter}
+    first_pair:
+        ldr r3, [sp, #STATE]; ldrh r4, [r0, #header.size]; ldr r3, [r3, #state.codes]; add r8, r3, r4, lsl #2
+        lsrs r4, #1; rsbs r4, r4, #{tiles + 1}; and r9, r4, #1 << 31; it mi; andmi r4, r4, #{tiles - 1}  @ tiles to skip
+        sub r8, r8, #{8 * tiles}; lsls r5, r4, #3; subs r5, #8; sub r12, r3, r5
+        str r3, [sp, #PAIR_WINDOW]; str r8, [sp, #PAIR_TO]; str r9, [sp, #IS_LONG]; str r12, [sp, #PAIR_FROM]
+        sub r8, r0, r5; add r8, r8, #PAYLOAD; rsb r5, r5, #{next_group}; str r8, [sp, #PAIR_START]; str r5, [sp, #PAIR_STEP]
+        movs r5, #{24 if wide else 48}; bl find_pair_entry
+    pair_tiles:
+        {"".join(_pair_tile(wide, number) for number in range(tiles))}
+        bcs long_pair
+    pair_summed:
+        {values}
+        ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]; ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]; cmp r3, #0; blt pair_values
+        {_rectified("pair", results)}
+        {store(codes)}
+        {next_pair_group}
+        {enter}
+    pair_values:
+        {store(results)}
+        {next_pair_group}
+        {enter}
+    long_pair:
+        ldr r2, [sp, #PAIR_TO]; cmp r2, r1; beq pair_summed; add r0, r0, #{8 * tiles}; add r1, r1, #{8 * tiles}
+        b pair_tiles
+    find_pair_entry:
+        mla r5, r4, r5, lr; str r5, [sp, #ENTRY]; b pair_ready
+        {_limit("pair", results)}
+    pair_done:
+        ldr r2, [sp, #STRIDE]; add r12, r1, r2; add r0, r0, #{next_group}
+    """
+
+
+def _address(register: str, label: str) -> str:
+    """ADR would need the code to lie on a word."""
+    distance = f"({label} - 1f - 3)"
+    return f"movw {register}, #:lower16:{distance}; movt {register}, #:upper16:{distance}; 1: add {register}, pc\n"
+
+
+# A position without a partner.
 _ONE = f"""
     {_take_positions(1)}
-    {_gather_one()}
-    ldr r0, [sp, #HEADER]; ldr r1, [sp, #STATE]; ldr r12, [sp, #OUT]; ldr r5, [sp, #STRIDE]
-    ldrh r3, [r0, #header.size]; ldr r1, [r1, #state.codes]; adds r0, #PAYLOAD; adds r1, #4; add r5, r12
-    sub r8, r4, r8, lsl #7; add r2, r1, r3, lsl #1
-    negs r3, r3; ubfx r3, r3, #1, #{_UNROLLED_TILES.bit_length() - 1}; sub r1, r1, r3, lsl #2; lsls r4, r3, #3
-    str r1, [sp, #FROM]; str r2, [sp, #TO]; str r4, [sp, #REWIND]; str r5, [sp, #END]; str r8, [sp, #EXCESS]
-    lsrs r3, #1; movs r2, #{TWO_TILES_BYTES}; bl first_group
-tiles:
-    {"; ".join(two_tiles(first) for first in range(0, _UNROLLED_TILES, 2))}
-    add r0, r0, #{8 * _UNROLLED_TILES}; adds r1, #{4 * _UNROLLED_TILES}
-    ldr r2, [sp, #TO]; ldr r3, [sp, #MODE]; ldr r6, [sp, #EXCESS]; ldr r7, [sp, #REWIND]; cmp r1, r2; bne tiles
-    sub r8, r8, r9, lsl #8; sub r10, r10, r11, lsl #8; cmp r3, #WIDE; bhs fused_or_wide
-    {_STORE_VALUES}; beq one_done
-    {_NEXT_GROUP}
-fused_or_wide:
-    beq wide
-    {_STORE_RECTIFIED}; beq one_done
-    {_NEXT_GROUP}
-    {_limit("four", _TOTALS)}
-wide:
-    add r8, r9, r8, asr #8; add r10, r11, r10, asr #8
-    {rescale_two("r8", "r10")}
-    stm r12!, {{r8, r10}}; ldr r2, [sp, #END]; cmp r12, r2; beq one_done
-    {_NEXT_GROUP}
-one_done:
-    str r12, [sp, #OUT]; b computed
-first_group:
-    mla lr, r2, r3, lr  @ where each group enters the tiles
-    mov r10, r8; mov r9, #0; mov r11, r9; subs r0, r4; bx lr
+    mov r4, r12; {_gather_one(first=False)}
+    ldr r0, [sp, #HEADER]; ldr r9, [sp, #STATE]; ldr r12, [sp, #OUT]; ldr r7, [sp, #STRIDE]
+    ldr r4, [sp, #TOP]; ldr r5, [sp, #CENTRES]; ldr r6, [sp, #CURVE]; ldrh r3, [r0, #header.size]
+    ldr r1, [r9, #state.codes]; adds r0, #PAYLOAD; add r7, r12; cmp r4, #0; blt 2f
+    {_address("r2", "to_relu")} push {{r2, r4-r6, r9}}; bl one_window; add sp, #4; subs r0, #FUSED; b computed
+2:  {_address("r2", "to_values")} push {{r2, r4-r6, r9}}; bl one_window; add sp, #4; b computed
 """
 
-# It takes two positions at a time for as long as their segment has two.
-_DENSE = f"""
-    {frame(_OUTPUT_SLOTS + "END FROM TO REWIND EXCESS SECOND_EXCESS BASE INDEX PAIR_FROM PAIR_TO PAIR_REWIND ENTRY")}
-    {BEGIN_LAYER}
-    ldrh r3, [r0, #header.count]; ldrh r4, [r0, #header.size]; ldrb r9, [r0, #header.op]
-    subs r9, #DENSE8; bne into_values
-    adds r4, #8; mla r6, r3, r4, r0; adds r6, #PAYLOAD
-    {_CHOOSE_OUTPUT}
-    movs r2, #0; str r2, [sp, #ENTRY]  @ the first pair finds it
-position:
-    ldr r3, [r1, #state.segment]; ldr r9, [r1, #state.index]; ldr r2, [r1, #state.codes]; ldr r11, [r1, #state.memory]
-    ldr r7, [r1, #state.left]; ldrh r12, [r0, #header.top]; ldr r10, [r3]; ldrh r4, [r3, #4]; ldrh r5, [r3, #6]
-    mov lr, {TWO_ONES}; add r5, r3, r5, lsl #3; sub r4, r9; cmp r4, #2; bhs pair
-    {_ONE}
-pair:
-    {_PAIR}
-computed:
-    ldr r1, [sp, #STATE]; ldr r3, [sp, #LIMIT]; ldr r2, [r1, #state.left]; cbz r2, 1f; cmp r12, r3; bhi 1f
-    ldr r0, [sp, #HEADER]; b position
-1:  {_FINISH}
+
+def _lone_position(wide: bool) -> str:
+    """Of a layer that has no other, and so needs no frame. It fuses any curve but a table."""
+
+    def ending(kind: str) -> str:
+        constants = load_constants(kind, "r6", "r4", "r5")
+        return f"{constants} add r7, r12, r7, lsl #1; movw r2, #:lower16:(to_{kind} - 9f - 3)"
+
+    return f"""
+        add r3, r0; ldr r10, [r3]; ldrh r5, [r3, #6]; str lr, [sp, #-4]!; add r5, r3, r5, lsl #3; mov r9, r0
+        {_gather_one(first=True)}
+        ldr lr, [sp], #4; ldr r10, [sp]; ldrh r3, [r9, #header.size]; ldrh r7, [r9, #header.count]
+        ldr r12, [r9, #TARGET]; ldr r1, [r10, #state.codes]; add r0, r9, #PAYLOAD; add r12, r11, r12, lsl #1
+        add r6, r0, r7, lsl #3; {"lsls r4, r3, #1; mla r6, r7, r4, r6" if wide else "mla r6, r7, r3, r6"}
+        ldrb r4, [r6, #header.op]; ldrb r2, [r6, #header.below]; cmp r4, #S_CURVE; beq 3f; cmp r4, #CLAMP; beq 2f
+        str r12, [r10, #state.target]; str r7, [r10, #state.filled]; ldr r12, [r10, #state.values]
+        add r7, r12, r7, lsl #2; movw r2, #:lower16:(to_values - 9f - 3); b 9f
+    2:  cmp r2, #0; {ending("relu")}; beq 9f; movw r2, #:lower16:(to_clamp - 9f - 3); b 9f
+    3:  {ending("s_curve")}
+    9:  add r2, pc; push {{r2, r4-r6}}
+    """
+
+
+_DENSE_SLOTS = """
+    END EXCESS EXCESS_TOP SECOND_EXCESS SECOND_EXCESS_TOP BASE INDEX IS_LONG ENTRY
+    PAIR_WINDOW PAIR_CODES SECOND_PAIR_CODES PAIR_FROM PAIR_TO PAIR_START PAIR_STEP
 """
+
+
+def _dense(wide: bool) -> str:
+    """It takes two positions at a time for as long as their segment has two."""
+    return f"""
+        {frame(_OUTPUT_SLOTS + _DENSE_SLOTS)} {PAYLOAD}
+        ldr r6, [r0, #POSITIONS]; ldr r3, [r0, #header.table]; ldr r11, [r1, #state.memory]
+        ldrh r4, [r0, #header.top]; ldr r2, [r1, #state.codes]; cmp r6, #1; bne several
+        {_lone_position(wide)}
+    one_window:
+        {one_window(wide, _UNROLLED_TILES, fuses=True)}
+    several:
+        {BEGIN_LAYER}
+        ldrh r3, [r0, #header.count]; ldrh r4, [r0, #header.size]
+        {"lsls r4, #1;" if wide else ""} adds r4, #8; mla r6, r3, r4, r0; adds r6, #PAYLOAD
+        {_CHOOSE_OUTPUT}
+        movs r2, #0; str r2, [sp, #PAIR_WINDOW]  @ the first pair finds it
+    position:
+        ldr r3, [r1, #state.segment]; ldr r9, [r1, #state.index]; ldr r2, [r1, #state.codes]
+        ldr r11, [r1, #state.memory]; ldr r7, [r1, #state.left]; ldrh r12, [r0, #header.top]
+        ldr r10, [r3]; ldrh r4, [r3, #4]; ldrh r5, [r3, #6]
+        add r5, r3, r5, lsl #3; sub r4, r9; cmp r4, #2; blo one
+        mov lr, {TWO_ONES}; {_pair(wide)}
+    computed:
+        str r12, [sp, #OUT]; ldr r1, [sp, #STATE]; ldr r3, [sp, #LIMIT]; ldr r2, [r1, #state.left]
+        cbz r2, 1f; cmp r12, r3; bhi 1f
+        ldr r0, [sp, #HEADER]; b position
+    1:  {_FINISH}
+    one:
+        {_ONE}
+    """
+
 
 _FOUR_TERMS = "smlabb r8, r2, r4, r8; smlatt r9, r2, r4, r9; smlabb r10, r3, r5, r10; smlatt r11, r3, r5, r11"
 _TAP_CODES = "ldr r2, [r6, r7]; ldr r3, [r6, lr]"  # r7 is the lane, and lr a word further.
@@ -321,12 +382,13 @@ _BEGIN_GROUP = f"""
 # It may read and write three codes too many, which there is room for.
 _COPY_RUN = """
     add r4, r2
-2:  ldr r0, [r3]; ldr r1, [r3, #4]; str r0, [r2]; str r1, [r2, #4]; adds r3, #8; adds r2, #8; cmp r2, r4; blo 2b
+2:  ldr r0, [r3], #4; ldr r1, [r3], #4; str r0, [r2], #4; str r1, [r2], #4; cmp r2, r4; blo 2b
     mov r2, r4
 """
 # KIND is 4 for each product, or 1 if the weights are stored once.
 _TAPS = f"""
-    {frame(_OUTPUT_SLOTS + "LIST LIST_END KIND END LANE STEP FROM REWIND ENTRY LEFT_END")}
+    {frame(_OUTPUT_SLOTS + "LIST LIST_END KIND END LANE STEP FROM REWIND ENTRY LEFT_END")} {PAYLOAD}
+    {gates(_COPY_RUN)}
     {BEGIN_LAYER}
     ldrh r3, [r0, #header.count]; ldrh r10, [r0, #header.size]; ldrh r11, [r0, #header.centre]
     ldrb r12, [r0, #header.shift]; ldrb r2, [r0, #header.op]; ldr r4, [r0, #POSITIONS]
@@ -393,37 +455,78 @@ maximum:
     str r12, [sp, #OUT]; b computed
 """
 
-# The levels r3-r6, less the centres in r11, go to r2.
-_STORE_CODES = """
-    pkhbt r3, r3, r4, lsl #16; ssub16 r3, r3, r11; pkhbt r5, r5, r6, lsl #16; ssub16 r5, r5, r11; stm r2!, {r3, r5}
-"""
 _CENTRES = "ldrh r11, [r0, #header.centre]; orr r11, r11, r11, lsl #16"
-
-_CLAMP = thumb_graph.clamp(
+_ANY_CLAMP = thumb_graph.clamp(
     _CENTRES,
-    "; ".join(f"bic r{value}, r{value}, r{value}, asr #31" for value in range(3, 7)),
-    "cmp r3, r7; ittt ls; cmpls r4, r7; cmpls r5, r7; cmpls r6, r7; bhi limit" + _STORE_CODES,
+    cortex_m4.FLOOR_FOUR,
+    "cmp r3, r7; ittt ls; cmpls r4, r7; cmpls r5, r7; cmpls r6, r7; bhi limit;"
+    f"{cortex_m4.PACK_FOUR} ssub16 r3, r3, r11; ssub16 r5, r5, r11; {STORE_FOUR}",
 )
+# Leaves r3 values at r1 up to r12, the codes at r2, and the state in r8.
+_OVER_BATCH = """
+    mov r8, r1; ldr r3, [r1, #state.filled]; ldr r2, [r1, #state.target]; ldr r1, [r1, #state.values]
+    add r12, r1, r3, lsl #2
+"""
+_END_FULL_CLAMP = f"mov r1, r8; {cortex_m4.RAISE_IF_SATURATED} {END_BATCH} bx lr"
+_CLAMP = f"""
+    ldrb r5, [r0, #header.below]; ldrb r6, [r0, #header.above]; {cortex_m4.IS_FULL_WIDTH}; bne any_clamp
+    bics r6, r5, r6; bne any_clamp  @ Q does not tell the limits apart
+    msr apsr_nzcvq, r6; {_OVER_BATCH} cmp r5, #0; beq relu
+    {cortex_m4.in_pairs(LOAD_FOUR + cortex_m4.SATURATE_FOUR + STORE_FOUR)}
+    {_END_FULL_CLAMP}
+relu:
+    {cortex_m4.in_pairs(LOAD_FOUR + cortex_m4.FLOOR_FOUR + cortex_m4.SATURATE_FOUR + STORE_FOUR)}
+    {_END_FULL_CLAMP}
+any_clamp:
+    {_ANY_CLAMP}
+"""
 
 _TABLE = f"""
-    push {{lr}}; {OVER_BATCH}
+    push {{r0, lr}}; {OVER_BATCH}
     {FIND_TABLE}
     movs r7, #0; mov r9, r7
     {cortex_m4.table_loop("")}
-    ldr r1, [sp, #4]; mov r6, r2
+    ldr r1, [sp, #8]; mov r6, r2
     {RAISE_FLAGS}
-    mov r2, r6; {END_BATCH} pop {{pc}}
+    mov r2, r6; {END_BATCH} pop {{r1, pc}}
 """
 
 _S_CURVE = f"""
-    {OVER_BATCH}
-    {FIND_TABLE}
-    {_CENTRES}; mov r8, r0; mov r9, #1024
-1:  {cortex_m4.s_curve_levels()}
-    {_STORE_CODES}
-    cmp r1, r12; bne 1b
-    mov r0, r8; ldr r1, [sp]; {END_BATCH} bx lr
+    str lr, [sp, #-4]!; ldr r3, [r1, #state.filled]; ldr r2, [r1, #state.target]; ldr r1, [r1, #state.values]
+    {cortex_m4.START_S_CURVE} add r12, r1, r3, lsl #2
+    {cortex_m4.in_pairs(cortex_m4.s_curve_codes(("r7", "r8", "r11", "lr")) + STORE_FOUR)}
+    ldr r1, [sp, #4]; {END_BATCH} pop {{pc}}
 """
+
+_FLOATS_OUT = f"""
+    ldrh r3, [r0, #header.count]; ldrh r4, [r0, #header.top]; ldr r2, [r1, #state.outputs]; ldr r1, [r1, #state.values]
+    add r2, r2, r4, lsl #2; adds r0, #STAGE_SIZE; {cortex_m4.TO_FLOATS} bx lr
+"""
+
+
+def _copy_codes() -> str:
+    """r4 of them from r3 to r2, lowest first. Only the loads may be off a word."""
+
+    def words(count: int) -> str:
+        held = [("r0", "r1", "r6", "r7")[:count]] * max(count // 4, 1)
+        return "".join(
+            "".join(f"ldr {each}, [r3], #4;" for each in some) + "".join(f"str {each}, [r2], #4;" for each in some)
+            for some in held
+        )
+
+    half = "ldrh r0, [r3], #2; strh r0, [r2], #2"
+    return f"""
+        lsls r0, r2, #31; bcc 1f; {half}; subs r4, #1
+    1:  subs r4, #32; bmi 3f
+    2:  subs r4, #32; {words(16)} bpl 2b
+    3:  lsls r4, #28; bcc 4f; {words(8)}
+    4:  bpl 4f; {words(4)}
+    4:  lsls r4, #2; bcc 4f; {words(2)}
+    4:  bpl 4f; {words(1)}
+    4:  lsls r4, #2; bcc 4f; {half}
+    4:
+    """
+
 
 # The three passes of a normalisation, two codes at a time. ``up`` is at most 13, so it is a product of halfwords.
 _SURVEY = f"""
@@ -459,9 +562,13 @@ FUNCTIONS = thumb_graph.normalising(_SURVEY, _ADD_SQUARES, _SCALE_CODES)
 STAGES = {
     (FLOATS_IN,): _inputs(counts=False),
     (COUNTS_IN,): _inputs(counts=True),
-    (DENSE8, DENSE16, DENSE8_BATCH, DENSE16_BATCH): _DENSE,
+    (DENSE8, DENSE8_BATCH): _dense(wide=False),
+    (DENSE16, DENSE16_BATCH): _dense(wide=True),
     (SUM, PRODUCT, MAXIMUM, SUM_BATCH, PRODUCT_BATCH, MAXIMUM_BATCH): _TAPS,
     (CLAMP,): _CLAMP,
     (TABLE,): _TABLE,
     (S_CURVE,): _S_CURVE,
+    (SOFTMAX,): cortex_m4.SOFTMAX,
+    (FLOATS_OUT,): _FLOATS_OUT,
+    (MOVE,): thumb_graph.move(_copy_codes()),
 }

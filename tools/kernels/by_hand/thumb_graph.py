@@ -6,12 +6,14 @@ values are full or it has no positions left. It keeps these on its stack:
 HEADER  its header          OUT    where the next result goes    LIMIT  the last OUT that leaves room for a position
 STRIDE  a position's bytes  END    where this position's end
 
-An 8-bit dense layer, or a sum of several positions, fuses a ReLU that follows: it applies that in its registers,
-writes the codes itself, and so has no LIMIT.
+A layer may fuse the curve that follows: it applies that in its registers, writes the codes itself, and so has no
+LIMIT. qff/graph_work.py knows which do.
 """
 
+from qff.graph_work import Gate
 from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE
 from tools.kernels.compiler.llvm import InlineAssembly
+from tools.kernels.graph_stages import PRODUCT_BYTES
 
 
 def frame(slots: str) -> str:
@@ -133,13 +135,67 @@ def inputs(start: str, convert: str, usual_float: str, store: str, status: str, 
     each:
         {convert if counts else usual_float}
     converted:
-        {store}; add r0, r8; cmp r1, r12; bne each
+        {store}; add r0, r8; cmp r1, r12
+        {"" if counts else f"beq 7f; {usual_float} {store}; add r0, r8; cmp r1, r12"}
+        bne each
+    7:
         ldr r4, [sp, #LAST_RECORD]; ldr r5, [sp, #LAST_INPUT]; cmp r1, r5; beq 8f
         mov r3, r8; subs r0, r3; cmp r0, r4; bne span
         ldr r0, [sp, #FIRST_RECORD]; b span
     8:  movs r0, r4; {status}
         ldr r1, [sp, #STATE]; str r3, [r1, #state.status]; {LEAVE}
         {"" if counts else unusual}
+    """
+
+
+def gate_key(gate: Gate) -> int:
+    """What a gate is first chosen by."""
+    return 4 * gate.products + gate.taps
+
+
+class GateRecords:
+    """Where the parts of a gate's group lie."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._products = gate.products
+        self.rescale = self.addend(gate.taps - 2 * gate.products)
+        self.size = self.rescale + 32
+
+    def shifts(self, number: int) -> int:
+        return PRODUCT_BYTES * number
+
+    def product(self, number: int) -> tuple[int, ...]:
+        """Its left offsets, its right offsets and its multipliers."""
+        return tuple(self.shifts(number) + at for at in (4, 12, 20))
+
+    def addend(self, number: int) -> int:
+        return PRODUCT_BYTES * self._products + 8 * number
+
+
+def move(copy_codes: str) -> str:
+    """``copy_codes`` copies r4 codes from r3 to r2, lowest first, and moves r2 past them. It keeps r5 and r8 to lr."""
+    return f"""
+        {PAYLOAD}
+        ldr r2, [r0, #TARGET]; ldr r3, [r0, #header.table]; ldr r4, [r0, #PAYLOAD]; ldr r5, [r0, #PAYLOAD + 4]
+        ldr r6, [r1, #state.turn]; ldr r7, [r1, #state.memory]; ldr r1, [r0, #POSITIONS]
+        muls r4, r6, r4; muls r5, r6, r5; adds r2, r5; lsls r2, #1; adds r2, r7; adds r3, r0; mov r10, r7; mov r11, r0
+        .equ LEFT, 0; .equ SEGMENT, 4; .equ FURTHER, 8
+        push {{r1, r3, r4}}; movs r7, #0
+    window:  @ number r7 of the segment at r3, with the turn's step in r4
+        ldr r6, [r3]; ldrh r5, [r3, #6]; lsls r5, #3; adds r5, r3; adds r6, r4; mov r8, r6; mov r9, r7
+        mov r0, r11; ldrh r0, [r0, #header.top]; lsls r0, #1; adds r0, r2; mov r12, r0
+    run:
+        {NEXT_RUN}
+        add r3, r10; uxth r4, r4; {copy_codes}
+        cmp r2, r12; bne another_run
+        ldr r1, [sp, #LEFT]; subs r1, #1; bne another_window
+        add sp, #12; mov r0, r11; adds r0, #PAYLOAD + 8; bx lr
+    another_run:
+        b run
+    another_window:
+        str r1, [sp, #LEFT]; ldr r3, [sp, #SEGMENT]; ldr r4, [sp, #FURTHER]; ldrh r6, [r3, #4]
+        mov r7, r9; adds r7, #1; cmp r7, r6; bne 1f; adds r3, #8; str r3, [sp, #SEGMENT]; movs r7, #0
+    1:  b window
     """
 
 
