@@ -52,7 +52,7 @@ def work(stage: Stage, columns_at_once: int) -> StageCycles:
 
 def kernel_cycles(file: Layout, core: Core) -> float:
     if file.graph:
-        works = zip(file.stages, graph_work.work(file.graph), strict=True)
+        works = zip(file.stages, graph_work.work(file, core.backend), strict=True)
         return sum(
             times * core.graph_stages[stage.op].get(name, 0) for stage, each in works for name, times in each.items()
         )

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from uqff import graph as ops
 from uqff import layout
 from uqff.graph import Graph
-from uqff.layout import Stage
+from uqff.layout import Layout, Stage
 from uqff.native_graph import rooms
 
 Work = Counter[str]
 
 _CODES_IN_A_BLOCK = 16
+_PRODUCT_BYTES = 28
 
 
 class Gate(NamedTuple):
@@ -50,23 +51,48 @@ def _segments(graph: Graph, stage: Stage) -> list[_Segment]:
     return segments
 
 
-def _fuses(graph: Graph, stage: Stage, after: Stage) -> bool:
-    """Machine code applies such a ReLU within the layer."""
-    can_fuse = stage.op == layout.DENSE8 or (stage.op == ops.SUM and graph.place(stage)[1] > 1)
-    return can_fuse and after.op == layout.CLAMP and not after.below
+def _curve(stage: Stage) -> str:
+    """Its name, if a layer can fuse it."""
+    if stage.op == layout.CLAMP:
+        return "clamp" if stage.below else "relu"
+    return "s_curve" if stage.op == layout.S_CURVE else ""
 
 
-def _dense(stage: Stage, segments: list[_Segment], values: str) -> Work:
+def _is_gate(file: Layout, graph: Graph, stage: Stage, curve: str, backend: str) -> bool:
+    if stage.op not in (ops.SUM, ops.PRODUCT) or stage.shift or graph.place(stage)[1] > 1:
+        return False
+    if backend == "thumb" and not (stage.below and all(run[4] % 2 == 0 for run in graph.runs(stage))):
+        return False
+    records = (stage.payload_at + ops.PLACE_SIZE + _PRODUCT_BYTES * number for number in range(stage.centre))
+    shifts = {tuple(file.data[at : at + 2]) for at in records}
+    return any(
+        (gate.products, gate.taps) == (stage.centre, stage.size)
+        and shifts <= {(1, gate.right_shift)}
+        and curve in (gate.curve, "relu" if gate.curve == "clamp" else None)
+        for gate in GATES
+    )
+
+
+def _fuses(graph: Graph, stage: Stage, curve: str, backend: str) -> bool:
+    """Whether a layer that is no gate applies that curve itself."""
+    several = graph.place(stage)[1] > 1
+    if stage.op <= layout.DENSE16:
+        return curve == "relu" if several and backend == "thumb_dsp" else bool(curve)
+    return stage.op == ops.SUM and several and curve == "relu"
+
+
+def _dense(stage: Stage, segments: list[_Segment], backend: str) -> Work:
     """The Cortex-M4F takes a segment's positions in pairs."""
     work: Work = Counter()
     for positions, runs, _ in segments:
-        for kind, count in (("", positions % 2), ("paired_", positions - positions % 2)):
+        paired = positions - positions % 2 if backend == "thumb_dsp" else 0
+        for kind, count in (("", positions - paired), ("paired_", paired)):
             each = {"position": 1, "run": runs, "code": stage.top, "weight": stage.count * stage.size}
-            work.update({kind + name: count * times for name, times in (each | {values: stage.count}).items()})
+            work.update({kind + name: count * times for name, times in (each | {"value": stage.count}).items()})
     return work
 
 
-def _taps(stage: Stage, segments: list[_Segment], values: str) -> Work:
+def _taps(stage: Stage, segments: list[_Segment]) -> Work:
     """Taps are listed once for a segment where they advance alike, and otherwise for each position."""
     work: Work = Counter()
     direct = stage.below or stage.op == ops.NORMALISE
@@ -75,19 +101,34 @@ def _taps(stage: Stage, segments: list[_Segment], values: str) -> Work:
     for positions, runs, advances_alike in segments:
         lists, lanes = 1 if direct and advances_alike else positions, positions * stage.count
         work.update(position=positions, list=lists, run=lists * runs, tap=lists * stage.size)
-        work.update({values: lanes, addends: lanes * (stage.size - 2 * products), "product": lanes * products})
+        work.update({"value": lanes, addends: lanes * (stage.size - 2 * products), "product": lanes * products})
         work.update(code=0 if stage.below or runs == 1 else positions * ops.width(stage))
     return work
 
 
-def _with_windows(graph: Graph, stage: Stage, fuses: bool) -> Work:
+def _gate(stage: Stage) -> Work:
+    terms = {"gate_product": stage.centre, "gate_term": stage.size - 2 * stage.centre, "gate_value": 1}
+    work = Counter({name: times * stage.count for name, times in terms.items()})
+    return work + Counter(gate=1, gate_tap=stage.size, gate_code=ops.gathered(stage))
+
+
+def _with_windows(file: Layout, graph: Graph, stage: Stage, curve: str, backend: str) -> tuple[Work, Work]:
+    """Its own work, and that of the curve after it. The Thumb back ends fuse most curves."""
     segments, positions = _segments(graph, stage), graph.place(stage)[1]
     if stage.op == ops.MOVE:
-        return Counter(once=1, run=sum(each.positions * each.runs for each in segments), code=positions * stage.top)
-    work = (_dense if stage.op <= layout.DENSE16 else _taps)(stage, segments, "fused_value" if fuses else "value")
+        runs = sum(each.positions * each.runs for each in segments)
+        return Counter(once=1, position=positions, run=runs, code=positions * stage.top), Counter()
+    values, is_thumb = positions * stage.count, backend.startswith("thumb")
+    if is_thumb and _is_gate(file, graph, stage, curve, backend):
+        return _gate(stage) + Counter({f"gate_{curve}": values}), Counter()
+    work = _dense(stage, segments, backend) if stage.op <= layout.DENSE16 else _taps(stage, segments)
+    fuses = is_thumb and _fuses(graph, stage, curve, backend)
     at_once = positions if fuses or stage.op not in ops.LEAVES_VALUES else rooms(graph)[-1] // (4 * stage.count)
-    work.update(batch=-(-positions // at_once))
-    return work
+    batches = -(-positions // at_once)
+    work.update(batch=batches, several=batches * (positions > 1))
+    if fuses:
+        return work + Counter({curve: values}), Counter()
+    return work, Counter({"batch": batches, "floored" if curve == "relu" else "value": values})
 
 
 def _delay(stage: Stage) -> Work:
@@ -96,18 +137,18 @@ def _delay(stage: Stage) -> Work:
     return Counter(once=1, code=singly, code_in_block=codes - singly)
 
 
-def work(graph: Graph) -> list[Work]:
+def work(file: Layout, backend: str) -> list[Work]:
     """For each stage, over all its turns."""
+    graph = file.graph
+    assert graph
     works: list[Work] = []
+    curve_work: Work = Counter()
     for stage, after in zip(graph.stages, [*graph.stages[1:], graph.stages[-1]], strict=True):
         if stage.op in ops.READS_WINDOWS:
-            works.append(_with_windows(graph, stage, _fuses(graph, stage, after)))
+            own, curve_work = _with_windows(file, graph, stage, _curve(after), backend)
+            works.append(own)
         elif layout.CLAMP <= stage.op <= layout.S_CURVE:
-            values = works[-1]["value"] + works[-1]["paired_value"]
-            floored = stage.op == layout.CLAMP and not stage.below
-            works.append(
-                Counter({"batch": works[-1]["batch"] * bool(values), "floored" if floored else "value": values})
-            )
+            works.append(curve_work)
         elif stage.op == ops.DELAY:
             works.append(_delay(stage))
         elif stage.op == ops.HOLD:

@@ -58,9 +58,8 @@ def _count_graphs(backend: str, board: Board) -> dict[int, dict[str, float]]:
     shares = defaultdict(list)
     for model, weight in [*models, *((model, _WEIGHT_OF_RANDOM_GRAPHS) for model in drawn)]:
         file = Layout(memoryview(model.data))
-        assert file.graph
         cycles = EmulatedCore(board.core, backend).cycles_by_stage(model.data, typical_row(model))
-        for stage, work, taken in zip(file.stages, graph_work.work(file.graph), cycles, strict=True):
+        for stage, work, taken in zip(file.stages, graph_work.work(file, backend), cycles, strict=True):
             if taken and (weight == 1 or stage.op != CLAMP):
                 shares[stage.op].append((work, taken, weight))
     costs = {}

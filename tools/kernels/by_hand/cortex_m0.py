@@ -93,8 +93,8 @@ def _dense(wide: bool) -> str:
     return f"""
         .equ CODES, 0; .equ OUT, 4; .equ END, 8; .equ EXCESS, 12; .equ EXCESS_TOP, 16
         ldr r6, [r1, #state.code_sum]; {dense.excess(wide)}
-        ldrh r5, [r0, #header.count]; ldrh r3, [r0, #header.size]; ldr r2, [r1, #state.values]; ldr r1, [r1, #state.codes]
-        adds r0, #STAGE_SIZE; lsls r5, #2; adds r5, r2; push {{r1, r2, r5-r7, lr}}
+        ldrh r5, [r0, #header.count]; ldrh r3, [r0, #header.size]; ldr r2, [r1, #state.values]
+        ldr r1, [r1, #state.codes]; adds r0, #STAGE_SIZE; lsls r5, #2; adds r5, r2; push {{r1, r2, r5-r7, lr}}
         lsls r2, r3, #2; adds r2, r1; mov r12, r2
         {dense.entry(wide, _UNROLLED_TILES)} bl first_group
     tiles:

@@ -1,6 +1,6 @@
 """The parts of a dense layer on ARMv6-M, for chains and graphs alike. The weights are at r0, and the codes at r1.
 
-Rows of 8 bits: a halfword is 256 * odd + even + 128. It is multiplied whole, and the odd row's sum comes off afterwards.
+Rows of 8 bits: a halfword is 256 * odd + even + 128. It is multiplied whole, and the odd row's sum comes off later.
 Rows of 16 bits: a halfword is the weight plus 128. A neuron sums its products modulo 2**32, and also their top 24 bits.
 
 The layer keeps CODES, OUT, END, EXCESS and EXCESS_TOP on its stack, the codes' end in r12, and in lr where a group

@@ -66,6 +66,7 @@ def unrolled(name: str, step: str, step_bytes: int) -> str:
 
 def _inputs(counts: bool) -> str:
     store = "add r8, r4; strh r4, [r2], #2"
+    each_count = f"{input_code(counts=True)} {store}; cmp r1, r12; bne convert"
     unusual = f"""
     unusual: {UNUSUAL_FLOAT} {store}; cmp r1, r12; bne convert; b converted
     not_finite: ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}
@@ -77,7 +78,7 @@ def _inputs(counts: bool) -> str:
         msr apsr_nzcvq, r8  @ saturation sets Q
         {"" if counts else "mov r11, #0x10000000"}
     convert:
-        {f"{input_code(counts)} {store}; cmp r1, r12; bne convert" if counts else unrolled("floats", USUAL_FLOAT + store, 4)}
+        {each_count if counts else unrolled("floats", USUAL_FLOAT + store, 4)}
     converted:
         {INPUT_STATUS}
         movs r4, #0; ldr r1, [sp, #4]; strh r4, [r2]; str r3, [r1, #state.status]; str r8, [r1, #state.code_sum]
@@ -236,7 +237,8 @@ SOFTMAX = """
     str r6, [r1], #4; cmp r1, r12; bne 2b
     clz r4, r8; rsb r4, r4, #12; usat r4, #5, r4; lsr r8, r8, r4; adds r4, #6
     mov r5, #1 << 29; udiv r6, r5, r8; mls r5, r6, r8, r5; lsls r5, #10; udiv r5, r5, r8
-3:  ldr r3, [r1, #-4]!; mul r2, r3, r5; lsrs r2, #10; mla r3, r3, r6, r2; lsrs r3, r4; cmp r1, r11; str r3, [r1]; bne 3b
+3:  ldr r3, [r1, #-4]!; mul r2, r3, r5; lsrs r2, #10; mla r3, r3, r6, r2; lsrs r3, r4
+    cmp r1, r11; str r3, [r1]; bne 3b
     adds r0, #STAGE_SIZE; bx lr
 """
 

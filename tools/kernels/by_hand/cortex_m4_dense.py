@@ -1,6 +1,6 @@
 """One window through a dense layer on ARMv7E-M, for chains and graphs alike.
 
-Rows of 8 bits: a halfword is 256 * odd + even + 128. It is multiplied whole, and the odd row's sum comes off afterwards.
+Rows of 8 bits: a halfword is 256 * odd + even + 128. It is multiplied whole, and the odd row's sum comes off later.
 Rows of 16 bits: a halfword is the weight plus 128, and is summed in 64 bits.
 Loads and stores in a row take one cycle each, so they are kept together.
 """
@@ -33,11 +33,12 @@ def rescale_two(first: str, second: str) -> str:
 
 def _products(wide: bool, tile: tuple[str, str, str]) -> str:
     *words, codes = tile
+    rows = zip(words, _SUMS, strict=True)
+    if wide:
+        return "".join(f"smlald {low}, {high}, {word}, {codes};" for word, (low, high) in rows)
     return "".join(
-        f"smlald {low}, {high}, {word}, {codes};"
-        if wide
-        else f"smlad {low}, {word}, {codes}, {low}; sxtb16 {word}, {word}, ror #8; smlad {high}, {word}, {codes}, {high};"
-        for word, (low, high) in zip(words, _SUMS, strict=True)
+        f"smlad {even}, {word}, {codes}, {even}; sxtb16 {word}, {word}, ror #8; smlad {odd}, {word}, {codes}, {odd};"
+        for word, (even, odd) in rows
     )
 
 
@@ -108,7 +109,8 @@ def one_window(wide: bool, unrolled: int, fuses: bool = False) -> str:
     leave = "ldr lr, [sp, #32]; add sp, #52; bx lr" if fuses else "add sp, #32; pop {pc}"
     return f"""
         .equ FIRST_BLOCK, 0; .equ FIRST_CODES, 4; .equ LAST_BLOCK, 12; .equ EXCESS_LOW, 16; .equ EXCESS_HIGH, 20
-        .equ HALF_END, 24; .equ GROUP_STEP, 28; .equ ENDING, 36; .equ CONSTANTS, 40; .equ CURVE_AT, 48; .equ STATE_AT, 52
+        .equ HALF_END, 24; .equ GROUP_STEP, 28; .equ ENDING, 36; .equ CONSTANTS, 40
+        .equ CURVE_AT, 48; .equ STATE_AT, 52
         lsr r10, r7, #1; lsrs r3, #1; rsbs r4, r3, #{unrolled + 1}; bmi long_rows
     skipping:  @ r4 tiles
         {excess}

@@ -4,7 +4,7 @@ Each has a loop of its own, with its taps at r8 to r11, its records at r0 and it
 goes on to ``general``, with r0, r1 and lr as they were.
 """
 
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from qff.graph_work import GATES, MOST_GATE_TAPS, Gate
 from tools.kernels.by_hand.cortex_m4_curves import fused, load_constants
@@ -48,7 +48,7 @@ def _find_taps(name: str, taps: int) -> str:
     found = [next_run.format(_TAPS[0])]
     found += [
         f"add {tap}, {before}, r2, lsl #1; subs r4, r2; bne 1f; {next_run.format(tap)}; 1:"
-        for before, tap in zip(_TAPS, _TAPS[1:taps], strict=False)
+        for before, tap in pairwise(_TAPS[:taps])
     ]
     checks = (f"sub r3, lr, {tap}; cmp r3, r2, lsl #1; blo overlaps" for tap in _TAPS[:taps])
     return f"""
@@ -94,7 +94,7 @@ def _gate(gate: Gate, name: str, otherwise: str) -> str:
         ldr r1, [sp, #LAST_CODE]; adds r0, #{records.size}; cmp r12, r1; bne {name}_group
         adds r0, #STAGE_SIZE; ldr lr, [sp, #16]; add sp, #20; bx lr
     {name}_gather:
-        bl gather_taps; {"".join(f"add {b}, {a}, r2, lsl #1;" for a, b in zip(_TAPS, _TAPS[1 : gate.taps], strict=False))}
+        bl gather_taps; {"".join(f"add {b}, {a}, r2, lsl #1;" for a, b in pairwise(_TAPS[: gate.taps]))}
         b {name}_found
         {"".join(curve.aside for curve in curves)}
     """

@@ -205,7 +205,7 @@ def _pair(wide: bool) -> str:
         excess = "negs r8, r8; negs r9, r9; lsl r6, r8, #7; lsl r10, r9, #7; asr r7, r8, #25; asr r11, r9, #25"
         keep_excess = "str r7, [sp, #EXCESS + 4]; str r11, [sp, #SECOND_EXCESS + 4]"
         load_excess = "ldr r7, [sp, #EXCESS + 4]; ldr r11, [sp, #SECOND_EXCESS + 4]"
-        first_tile = f"""
+        first_tile = """
             mov r8, r6; mov r9, r7; mov r12, r10; mov lr, r11
             smlald r6, r7, r2, r4; smlald r10, r11, r2, r5; smlald r8, r9, r3, r4; smlald r12, lr, r3, r5
         """
@@ -256,14 +256,16 @@ def _pair(wide: bool) -> str:
         lsrs r4, #1; rsbs r4, r4, #{tiles + 1}; and r9, r4, #1 << 31; it mi; andmi r4, r4, #{tiles - 1}  @ tiles to skip
         sub r8, r8, #{8 * tiles}; lsls r5, r4, #3; subs r5, #8; sub r12, r3, r5
         str r3, [sp, #PAIR_WINDOW]; str r8, [sp, #PAIR_TO]; str r9, [sp, #IS_LONG]; str r12, [sp, #PAIR_FROM]
-        sub r8, r0, r5; add r8, r8, #PAYLOAD; rsb r5, r5, #{next_group}; str r8, [sp, #PAIR_START]; str r5, [sp, #PAIR_STEP]
+        sub r8, r0, r5; add r8, r8, #PAYLOAD; rsb r5, r5, #{next_group}
+        str r8, [sp, #PAIR_START]; str r5, [sp, #PAIR_STEP]
         movs r5, #{24 if wide else 48}; bl find_pair_entry
     pair_tiles:
         {"".join(_pair_tile(wide, number) for number in range(tiles))}
         bcs long_pair
     pair_summed:
         {values}
-        ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]; ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]; cmp r3, #0; blt pair_values
+        ldr r1, [sp, #OUT]; ldr r2, [sp, #STRIDE]; ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]
+        cmp r3, #0; blt pair_values
         {_rectified("pair", results)}
         {store(codes)}
         {next_pair_group}
@@ -283,12 +285,6 @@ def _pair(wide: bool) -> str:
     """
 
 
-def _address(register: str, label: str) -> str:
-    """ADR would need the code to lie on a word."""
-    distance = f"({label} - 1f - 3)"
-    return f"movw {register}, #:lower16:{distance}; movt {register}, #:upper16:{distance}; 1: add {register}, pc\n"
-
-
 # A position without a partner.
 _ONE = f"""
     {_take_positions(1)}
@@ -296,8 +292,8 @@ _ONE = f"""
     ldr r0, [sp, #HEADER]; ldr r9, [sp, #STATE]; ldr r12, [sp, #OUT]; ldr r7, [sp, #STRIDE]
     ldr r4, [sp, #TOP]; ldr r5, [sp, #CENTRES]; ldr r6, [sp, #CURVE]; ldrh r3, [r0, #header.size]
     ldr r1, [r9, #state.codes]; adds r0, #PAYLOAD; add r7, r12; cmp r4, #0; blt 2f
-    {_address("r2", "to_relu")} push {{r2, r4-r6, r9}}; bl one_window; add sp, #4; subs r0, #FUSED; b computed
-2:  {_address("r2", "to_values")} push {{r2, r4-r6, r9}}; bl one_window; add sp, #4; b computed
+    adr.w r2, to_relu + 1; push {{r2, r4-r6, r9}}; bl one_window; add sp, #4; subs r0, #FUSED; b computed
+2:  adr.w r2, to_values + 1; push {{r2, r4-r6, r9}}; bl one_window; add sp, #4; b computed
 """
 
 
@@ -306,7 +302,7 @@ def _lone_position(wide: bool) -> str:
 
     def ending(kind: str) -> str:
         constants = load_constants(kind, "r6", "r4", "r5")
-        return f"{constants} add r7, r12, r7, lsl #1; movw r2, #:lower16:(to_{kind} - 9f - 3)"
+        return f"{constants} add r7, r12, r7, lsl #1; adr.w r2, to_{kind} + 1"
 
     return f"""
         add r3, r0; ldr r10, [r3]; ldrh r5, [r3, #6]; str lr, [sp, #-4]!; add r5, r3, r5, lsl #3; mov r9, r0
@@ -316,10 +312,10 @@ def _lone_position(wide: bool) -> str:
         add r6, r0, r7, lsl #3; {"lsls r4, r3, #1; mla r6, r7, r4, r6" if wide else "mla r6, r7, r3, r6"}
         ldrb r4, [r6, #header.op]; ldrb r2, [r6, #header.below]; cmp r4, #S_CURVE; beq 3f; cmp r4, #CLAMP; beq 2f
         str r12, [r10, #state.target]; str r7, [r10, #state.filled]; ldr r12, [r10, #state.values]
-        add r7, r12, r7, lsl #2; movw r2, #:lower16:(to_values - 9f - 3); b 9f
-    2:  cmp r2, #0; {ending("relu")}; beq 9f; movw r2, #:lower16:(to_clamp - 9f - 3); b 9f
+        add r7, r12, r7, lsl #2; adr.w r2, to_values + 1; b 9f
+    2:  cmp r2, #0; {ending("relu")}; beq 9f; adr.w r2, to_clamp + 1; b 9f
     3:  {ending("s_curve")}
-    9:  add r2, pc; push {{r2, r4-r6}}
+    9:  push {{r2, r4-r6}}
     """
 
 
