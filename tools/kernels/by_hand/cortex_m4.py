@@ -232,8 +232,8 @@ SOFTMAX = """
 1:  ldr r3, [r1, #-4]!; cmp r3, r7; it gt; movgt r7, r3; cmp r1, r11; bne 1b
     mov r8, #0
 2:  ldr r3, [r1]; subs r3, r7, r3; lsr r4, r3, r9; lsl r5, r4, r9; subs r3, r5; and r5, r4, #127
-    add r5, r10, r5, lsl #2; ldr r6, [r5]; ldr r5, [r5, #4]; subs r5, r6, r5; muls r5, r3, r5; asr r5, r5, r9; subs r6, r5
-    usat r4, #5, r4, asr #7; adds r4, #1; lsrs r6, r4; adc r6, r6, #0; add r8, r6
+    add r5, r10, r5, lsl #2; ldr r6, [r5]; ldr r5, [r5, #4]; subs r5, r6, r5; muls r5, r3, r5; asr r5, r5, r9
+    subs r6, r5; usat r4, #5, r4, asr #7; adds r4, #1; lsrs r6, r4; adc r6, r6, #0; add r8, r6
     str r6, [r1], #4; cmp r1, r12; bne 2b
     clz r4, r8; rsb r4, r4, #12; usat r4, #5, r4; lsr r8, r8, r4; adds r4, #6
     mov r5, #1 << 29; udiv r6, r5, r8; mls r5, r6, r8, r5; lsls r5, #10; udiv r5, r5, r8
