@@ -26,6 +26,7 @@ def function(core, on_rv32, on_xtensa):
 def test_a_stray_store_is_caught_and_the_next_sandbox_works(core, offset):
     buffer = bytearray(8)
     sandbox, store = function(core, "sw a1, 0(a0)", "s32i a3, a2, 0")
+    sandbox.call(store, sandbox.share(bytearray(4)), 7)  # As a gate is first asked for its address.
     with pytest.raises(StrayAccess):
         sandbox.call(store, sandbox.share(buffer) + offset, 7)
     sandbox, store = function(core, "sw a1, 0(a0)", "s32i a3, a2, 0")

@@ -7,7 +7,6 @@ call or a return 3. Spills of register windows are left out.
 
 import os
 import re
-from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -41,6 +40,7 @@ class XtensaMeter:
         self._sandbox = sandbox
         self._code: dict[int, _Instruction] = {}
         self._instructions = self._cycles = 0
+        self.calls: list[int] = []  # The cycles before each call through a register, once the block has ended.
 
     def __enter__(self) -> Self:
         log = os.memfd_create("trace")
@@ -68,12 +68,13 @@ class XtensaMeter:
     def _catch_up(self) -> None:
         trace = "" if self._log.closed else self._log.read()
         self._code |= {int(at, 16): _decode(name, operands) for at, name, operands in _TRANSLATED.findall(trace)}
-        addresses = _EXECUTED.findall(trace)
-        for (here, following), count in Counter(pairwise([*addresses, "0"])).items():
-            at, to = int(here, 16), int(following, 16)
+        addresses = [int(at, 16) for at in _EXECUTED.findall(trace)]
+        for at, to in pairwise([*addresses, 0]):
             if to != at:  # An instruction that spills a window starts again.
-                self._instructions += count
-                self._cycles += count * self._cost(at, to)
+                if self._code[at].name == "callx8":
+                    self.calls.append(self._cycles)
+                self._instructions += 1
+                self._cycles += self._cost(at, to)
 
     def _cost(self, at: int, to: int) -> int:
         instruction = self._code[at]

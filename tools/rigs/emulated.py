@@ -18,6 +18,7 @@ from tools.kernels.compiler.machine_code import Block, link
 from tools.kernels.records import State
 from tools.kernels.targets import CORES
 from tools.rigs.cycles import Meter
+from tools.rigs.cycles_xtensa import XtensaMeter
 from tools.rigs.mpy import native_functions
 from tools.rigs.sandbox import Sandbox, StrayAccess
 from tools.rigs.sandbox_xtensa import CPUS as XTENSA_CPUS
@@ -80,10 +81,13 @@ class EmulatedCore:
 
     def cycles_by_stage(self, data: bytes, row: NDArray[Any]) -> list[int]:
         """Of one run of this model, for each stage that runs. A stage lasts until the next one's op is last read."""
-        net, cpu = self.load(data), self._sandbox.cpu
+        net = self.load(data)
         net.input[:] = row.data
+        if self._core in XTENSA_CPUS:
+            return self._cycles_by_stage_on_xtensa(net)
         if self._file.graph:
             return self._cycles_by_stage_of_a_graph(net)
+        cpu = self._sandbox.cpu
         starts: dict[int, int] = {}
         ops = [self._file_address + stage.payload_at - STAGE_SIZE for stage in stages_that_run(self._file)[1:]]
         with Meter(cpu, self._core) as meter:
@@ -116,6 +120,32 @@ class EmulatedCore:
             cycles[number] += end - start
         return cycles
 
+    def _cycles_by_stage_on_xtensa(self, net: Net) -> list[int]:
+        """QEMU's trace shows each call of a stage but not whose it is, so they are first made from here."""
+        stages, sandbox = stages_that_run(self._file), self._sandbox
+        numbers = {self._file_address + stage.payload_at - STAGE_SIZE: number for number, stage in enumerate(stages)}
+        header, order = min(numbers), [0]
+        while header:
+            order.append(numbers.get(header, order[-1]))  # A step that no file holds belongs to its layer.
+            entry = sandbox.read(self._entries[_WORD_BYTES * sandbox.read(header, 1)], _WORD_BYTES)
+            header = sandbox.call(entry, header, self._state_address)
+        with XtensaMeter(sandbox) as meter:
+            net.run()
+        cycles = [0] * len(stages)
+        for number, (start, end) in zip(order, pairwise([0, *meter.calls, meter.cycles]), strict=True):
+            cycles[number] += end - start
+        return cycles
+
+    def count(self, data: bytes, row: NDArray[Any]) -> tuple[int, int]:
+        """The instructions and the cycles of one run of this model."""
+        net = self.load(data)
+        net.input[:] = row.data
+        net.run()
+        on_xtensa = self._core in XTENSA_CPUS
+        with XtensaMeter(self._sandbox) if on_xtensa else Meter(self._sandbox.cpu, self._core) as meter:
+            net.run()
+        return meter.instructions, meter.cycles
+
     def _address(self, buffer: Any) -> int:
         if isinstance(buffer, list):  # What a stub keeps alive: only the collector reads it.
             return 0
@@ -139,6 +169,7 @@ class EmulatedCore:
         gate = self._sandbox.place(b"".join(pieces), executable=True)
 
         def close(state: int, _owner: object) -> Run:
+            self._state_address = state << 2
             arguments = self._words(state << 1 | 1, 0)
             return lambda: _small_integer(self._sandbox.call(gate, 0, 2, 0, arguments))
 

@@ -9,6 +9,7 @@ from tools.rigs.cycles import CPUS, new_cpu
 
 _PAGE = 4096
 _GUARD = b"\xa5"
+_WATCHED_ACCESSES = 1000  # At least: a call is watched to its end.
 _ANY_ACCESS = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
 _STACK_TOP, _FINISHED, _FIRST_FREE = 0x10000, 0x20000, 0x6000_0000
 
@@ -44,11 +45,6 @@ class StrayAccess(Exception):
     """A kernel went outside its buffers, or broke the calling convention."""
 
 
-def _refuse_unaligned(_cpu: unicorn.Uc, _access: int, address: int, size: int, *_: object) -> None:
-    if address % size:
-        raise StrayAccess(f"{size} bytes at {address:#x} are not aligned")
-
-
 class Sandbox:
     def __init__(self, core: str) -> None:
         self.convention = _ARM if core in CPUS else _RISCV
@@ -56,8 +52,8 @@ class Sandbox:
         self.cpu.mem_map(_STACK_TOP - _PAGE, _PAGE)
         self.cpu.mem_map(_FINISHED, _PAGE)
         self._free = _FIRST_FREE
-        # Unicorn's RV32 accepts an unaligned access, unlike the chips. Watching is slow, so only the first call pays.
-        self._watches_alignment = self.convention is _RISCV
+        # Unicorn's RV32 accepts an unaligned access, unlike the chips. Watching is slow, so only the first calls pay.
+        self._accesses_to_watch = _WATCHED_ACCESSES if self.convention is _RISCV else 0
         self._shared: dict[int, tuple[int, memoryview]] = {}
 
     def place(self, data: bytes, executable: bool = False, writable: bool = False) -> int:
@@ -77,9 +73,13 @@ class Sandbox:
             self._shared[id(buffer)] = self.place(bytes(buffer), writable=True), memoryview(buffer).cast("B")
         return self._shared[id(buffer)][0]
 
+    def _refuse_unaligned(self, _cpu: unicorn.Uc, _access: int, address: int, size: int, *_: object) -> None:
+        self._accesses_to_watch -= 1
+        if address % size:
+            raise StrayAccess(f"{size} bytes at {address:#x} are not aligned")
+
     def _run(self, start: int) -> None:
-        watch = self._watches_alignment and self.cpu.hook_add(_ANY_ACCESS, _refuse_unaligned)
-        self._watches_alignment = False
+        watch = self._accesses_to_watch > 0 and self.cpu.hook_add(_ANY_ACCESS, self._refuse_unaligned)
         try:
             self.cpu.emu_start(start, _FINISHED)
         except unicorn.UcError as error:

@@ -156,9 +156,18 @@ class XtensaSandbox:
             self._shared[id(buffer)] = self.place(bytes(buffer), writable=True), memoryview(buffer).cast("B")
         return self._shared[id(buffer)][0]
 
-    def call(self, code: int, *arguments: int) -> int:
+    def read(self, address: int, size: int) -> int:
+        """A number, as the last call left it."""
+        at = address - FIRST_FREE
+        return int.from_bytes(self._turn().memory[at : at + size], "little")
+
+    def _turn(self) -> Emulator:
         emulator = self.emulator or _shared_emulator(self.core)
         emulator.map_only(self._regions)
+        return emulator
+
+    def call(self, code: int, *arguments: int) -> int:
+        emulator = self._turn()
         copies = [(address - FIRST_FREE, buffer) for address, buffer in self._shared.values()]
         for at, buffer in copies:
             emulator.memory[at : at + len(buffer)] = buffer

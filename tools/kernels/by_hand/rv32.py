@@ -2,14 +2,15 @@
 
 from tools.kernels import stages, unrolled
 from tools.kernels.compiler.machine_code import Processor
-from tools.kernels.language import InlineAssembly, Machine, Pointer, Record
+from tools.kernels.language import InlineAssembly, Machine, Pointer, Record, unsigned
 from tools.kernels.records import Bytes, Rescale
 from tools.kernels.stages import ROW_OFFSETS, TILE_BYTES, WEIGHT_EXCESS_BITS
-from tools.kernels.unrolled import store_rescaled
+from tools.kernels.unrolled import store_rescaled, wide_total
 
 _TILES = 8  # Unrolled, and entered in the middle.
 _TILE_CODE_BYTES = 88
 _WIDE_TILE_CODE_BYTES = 124
+_SCRATCH = [*(f"~{{x{number}}}" for number in (7, 28, 29, 30, 31)), "~{memory}"]  # t2 to t6
 
 
 def _loop(tiles: str, pointers: list[str], sums: int) -> InlineAssembly:
@@ -21,10 +22,7 @@ def _loop(tiles: str, pointers: list[str], sums: int) -> InlineAssembly:
     1:  {tiles}
         addi $0, $0, {4 * _TILES}; {advance}; bne $0, ${2 * changed}, 1b
     """
-    scratch = [f"~{{x{number}}}" for number in (7, 28, 29, 30, 31)]  # t2 to t6
-    return InlineAssembly(
-        text, ",".join(["=&r"] * changed + [*map(str, range(changed)), "r", "r", *scratch, "~{memory}"])
-    )
+    return InlineAssembly(text, ",".join(["=&r"] * changed + [*map(str, range(changed)), "r", "r", *_SCRATCH]))
 
 
 def _column(number: int) -> str:
@@ -37,20 +35,24 @@ def _column(number: int) -> str:
     """
 
 
-def _wide_tile(number: int) -> str:
-    """Of two groups. Each neuron sums minus its two products, which unlike plus fits a word, and the top 24 bits."""
-    places = [(f"${1 + neuron // 2}", number * TILE_BYTES + neuron % 2 * 4) for neuron in range(4)]
+def _wide_tile(number: int, groups: int) -> str:
+    """Each neuron sums minus its two products, which unlike plus fits a word, and the top 24 bits of that."""
+    places = [(f"${1 + neuron // 2}", number * TILE_BYTES + neuron % 2 * 4) for neuron in range(2 * groups)]
     loads = [f"lh t5, {at}({group}); lh t6, {at + 2}({group})" for group, at in places]
     lines = [f"lh t2, {4 * number}($0); lh t3, {4 * number + 2}($0); sub t2, zero, t2; {loads[0]}"]
     for neuron, following in enumerate([*loads[1:], ""]):
-        whole, top = f"${3 + 2 * neuron}", f"${4 + 2 * neuron}"
+        whole, top = f"${1 + groups + 2 * neuron}", f"${2 + groups + 2 * neuron}"
         lines.append(f"mul t4, t5, t2; mul t6, t6, t3; sub t4, t4, t6; {following}")
         lines.append(f"add {whole}, {whole}, t4; srai t4, t4, 8; add {top}, {top}, t4")
     return "\n".join(lines) + "\n"
 
 
 _ADD_TILES = _loop("".join(map(_column, range(2 * _TILES))), ["$1"], 4)
-_ADD_WIDE_TILES = _loop("".join(map(_wide_tile, range(_TILES))), ["$1", "$2"], 8)
+_ADD_TWO_WIDE_GROUPS = _loop("".join(_wide_tile(number, 2) for number in range(_TILES)), ["$1", "$2"], 8)
+_ADD_WIDE_GROUP = InlineAssembly(
+    f"1: {_wide_tile(0, 1)} addi $0, $0, 4; addi $1, $1, {TILE_BYTES}; bne $0, $12, 1b",
+    ",".join(["=&r"] * 6 + [*"012345", "r", *_SCRATCH]),
+)
 
 
 def _multiply_add(weight: Pointer, code: Pointer, columns: int, code_sum: int) -> tuple[Pointer, int, int, int, int]:
@@ -63,24 +65,25 @@ def _multiply_add(weight: Pointer, code: Pointer, columns: int, code_sum: int) -
 
 
 def _wide_values(weight: Pointer, code: Pointer, columns: int, code_sum: int, value: Pointer, end: Pointer) -> Pointer:
-    """Two groups at a time. A last one that is alone also stands in for its partner."""
+    """Two groups at a time, which share the loads of the codes."""
     skipped = (0 - (columns >> 1)) & (_TILES - 1)
     whole = code_sum << WEIGHT_EXCESS_BITS
     top = code_sum >> 1
-    while value != end:
-        first = second = int(weight) - TILE_BYTES * skipped
-        if value + 2 != end:
-            second += TILE_BYTES // 2 * columns + 2 * Rescale.size
-        _, first, second, w0, t0, w1, t1, w2, t2, w3, t3 = _ADD_WIDE_TILES(
+    while unsigned(int(value + 2)) < int(end):
+        first = int(weight) - TILE_BYTES * skipped
+        second = first + (TILE_BYTES // 2 * columns + 2 * Rescale.size)
+        _, first, second, w0, t0, w1, t1, w2, t2, w3, t3 = _ADD_TWO_WIDE_GROUPS(
             int(code) - 4 * skipped, first, second, whole, top, whole, top, whole, top, whole, top,
             code + columns, skipped * _WIDE_TILE_CODE_BYTES,
         )  # fmt: skip
-        store_rescaled(Rescale(first), value, unrolled.wide_total(w0, t0), unrolled.wide_total(w1, t1))
-        value += 2
-        if first != second:
-            store_rescaled(Rescale(second), value, unrolled.wide_total(w2, t2), unrolled.wide_total(w3, t3))
-            value += 2
+        store_rescaled(Rescale(first), value, wide_total(w0, t0), wide_total(w1, t1))
+        store_rescaled(Rescale(second), value + 2, wide_total(w2, t2), wide_total(w3, t3))
         weight = Bytes(Rescale(second) + 2)
+        value += 4
+    if value != end:
+        _, first, w0, t0, w1, t1 = _ADD_WIDE_GROUP(code, weight, whole, top, whole, top, code + columns)
+        store_rescaled(Rescale(first), value, wide_total(w0, t0), wide_total(w1, t1))
+        weight = Bytes(Rescale(first) + 2)
     return weight
 
 
