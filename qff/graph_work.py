@@ -147,7 +147,7 @@ def work(file: Layout, backend: str) -> list[Work]:
         if stage.op in ops.READS_WINDOWS:
             own, curve_work = _with_windows(file, graph, stage, _curve(after), backend)
             works.append(own)
-        elif layout.CLAMP <= stage.op <= layout.S_CURVE:
+        elif stage.op in ops.CURVES:
             works.append(curve_work)
         elif stage.op == ops.DELAY:
             works.append(_delay(stage))

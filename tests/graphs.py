@@ -51,6 +51,15 @@ def features(seed=0):
     return b.network(b.dense(b.dense(b.windows(mixed, 2, after=1, padding=-1.0), 3).reshape(1, -1), 1))
 
 
+def scores(seed=0):
+    """The power in two bands, an RMS, an angle's sine, and curves of those."""
+    b, x = Builder(8, seed), cells(INPUTS, 1, 8)
+    bins = b.dense(x, 8).reshape(4, 1, 2)
+    logs, roots = (b.product([(each, each) for each in bins], activation=name) for name in ("log", "sqrt"))
+    both = np.hstack([logs, roots, b.sum(x[:, None, :1], "sin", 1.0), b.sum(roots[:, None], "exp", -1.0)])
+    return b.network(b.dense(b.dense(both, 6, "softsign"), 2))
+
+
 def recurrent_window(seed=0):
     b, x = Builder(6 * 3, seed), cells(INPUTS, 6, 3)
     h, _ = b.lstm(x, b.earlier(4, 6, 5), b.earlier(2, 6, 5))
@@ -79,7 +88,7 @@ def history(seed=0):
     return b.network(b.sum(action[:, None], weight=1.0), next_state=np.hstack([x, state[:, :3], action]))
 
 
-STATELESS = (cnn, channels_first, normalised, two_heads, features, recurrent_window)
+STATELESS = (cnn, channels_first, normalised, two_heads, features, scores, recurrent_window)
 STATEFUL = (lstm_step, gru_step, history)
 GRAPHS = (*STATELESS, *STATEFUL)
 

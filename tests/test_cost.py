@@ -13,7 +13,7 @@ from tools.graph_workloads import AWKWARD_GRAPHS, GRAPHS, quantized_graph
 from tools.kernels.targets import TARGETS
 from tools.rigs.emulated import EmulatedCore
 from tools.workloads import AWKWARD, STANDARD, quantized, random_network, typical_row
-from uqff.graph import END
+from uqff.graph import OPS
 from uqff.layout import RULES, Layout
 
 BOARDS = {target.backend: target.board for target in TARGETS if target.board}
@@ -30,7 +30,7 @@ def models(bits, counts):
 def test_every_board_has_a_cost_for_every_op():
     assert {core.backend for core in cost.CORES} == set(BOARDS)
     assert all(list(core.stages) == list(range(len(RULES))) for core in cost.CORES)
-    assert all(list(core.graph_stages) == list(range(END + 1)) for core in cost.CORES)
+    assert all(list(core.graph_stages) == list(range(OPS)) for core in cost.CORES)
 
 
 @each_core

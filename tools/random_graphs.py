@@ -34,6 +34,8 @@ from qff.program.units import Counts
 from qff.program.windows import PADDING, Windows
 from tools.random_programs import CURVES, random_curve, random_inputs, random_rescale
 
+_CURVES = (*CURVES, "octaves")
+
 _CHANNELS = (1, 1, 2, 3, 4, 4, 5, 7, 8, 9, 12, 17)
 _MOST_COLUMNS = 127  # So that a dense stage's sums fit with codes of 16 bits.
 
@@ -120,7 +122,7 @@ class _Draw:
     def layer(self, positions: int = 0, may_overwrite: bool = False) -> None:
         kind = self.pick(0, 0, 0, 0, 1, 2, 3)
         if kind == 0:
-            curve, span = random_curve(self.random, str(self.random.choice(CURVES)), self.pick(16, 16, 14))
+            curve, span = random_curve(self.random, str(self.random.choice(_CURVES)), self.pick(16, 16, 14))
             operation = self.weighted(positions, span, span // 2, 28)
             latest, lanes = self.tensors[-1], padded(operation.neurons, 4)
             if may_overwrite and operation.windows.positions == 1 and latest[0, 0] % 2 == 0:
@@ -185,7 +187,7 @@ class _Draw:
         elif kind == 1:
             self.stages += [self.weighted(1, 1 << 15, 0, 28), Softmax(4)]
         else:
-            curve, span = random_curve(self.random, str(self.random.choice(CURVES)), 16)
+            curve, span = random_curve(self.random, str(self.random.choice(_CURVES)), 16)
             operation = self.weighted(1, span, span // 2, 28)
             target = int(self.room(1, 1, padded(operation.neurons, 4))[0, 0])
             reach, limit = np.full(operation.neurons, LARGEST_CODE), np.full(operation.neurons, 1 << 21)

@@ -11,6 +11,7 @@ from qff.format.writer import encode
 from qff.model import Model
 from qff.program import IntegerLayer, LayerScales, Program, Scale
 from qff.program.stages import Curve, Dense, Finish, Inputs, Outputs, Rescale, Softmax
+from qff.program.stages.curve import octave_values
 from qff.program.units import Counts
 from qff.program.windows import Windows
 
@@ -50,12 +51,13 @@ def random_curve(random: Generator, kind: str, bits: int) -> tuple[Curve, int]:
     below, above = (bool(flag) for flag in random.integers(2, size=2))
     if kind == "clamp":
         return Curve(top, centre, below, above), top
-    segments = 512 if kind == "s_curve" else int(random.choice([1, 7, 300]))
+    segments = 512 if kind == "s_curve" else int(random.choice([70, 400, 740] if kind == "octaves" else [1, 7, 300]))
     steps = random.normal(0.5, 1, segments + 1).cumsum()
     table = np.rint((steps - steps.min()) / np.ptp(steps) * top * (1 if kind == "s_curve" else 0.7)).astype(np.int64)
     if kind == "s_curve":
         return Curve(top, centre, False, False, table), segments << 11
-    return Curve(top, centre, below, above, table, int(random.choice([0, 3, 31]))), segments << 11
+    curve = Curve(top, centre, below, above, table, int(random.choice([0, 3, 31])), by_octaves=kind == "octaves")
+    return curve, int(octave_values(np.array(segments << 11))) if curve.by_octaves else segments << 11
 
 
 def _code_bits(columns: int) -> int:

@@ -17,6 +17,7 @@ from .layout import (
     SOFTMAX,
     STAGE,
     STAGE_SIZE,
+    TABLE,
     Stage,
     check_activation,
     require,
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
-OPS = GRAPH + 12
-SUM, PRODUCT, MAXIMUM, NORMALISE, MOVE, REPEAT, END, DELAY, HOLD, BYTES_IN, BYTES_OUT = range(GRAPH + 1, OPS)
+OPS = GRAPH + 13
+SUM, PRODUCT, MAXIMUM, NORMALISE, MOVE, REPEAT, END, DELAY, HOLD, BYTES_IN, BYTES_OUT, OCTAVES = range(GRAPH + 1, OPS)
+CURVES = (CLAMP, TABLE, S_CURVE, OCTAVES)
 LEAVES_VALUES = (DENSE8, DENSE16, SUM, PRODUCT)
 READS_TAPS = (SUM, PRODUCT, MAXIMUM)
 READS_WINDOWS = LEAVES_VALUES + (MAXIMUM, NORMALISE, MOVE)
@@ -39,6 +41,7 @@ PLACE_SIZE = 8
 SEGMENT = "<iHH"
 RUN = "<iHh"
 RUN_SIZE = 8  # And a segment's.
+OCTAVE_BITS = 5  # A table by octaves has 2**5 segments for each doubling of the value.
 FIELDS = "<HHHH"
 FIELDS_SIZE = 8
 
@@ -76,7 +79,7 @@ def payload_bytes(stage: Stage) -> int:
         return PLACE_SIZE + count * (RULES[op][1] + stage.size * (1 if op == DENSE8 else 2))
     if op < GRAPH:
         return (count * RULES[op][1] + 3) & ~3
-    if op >= BYTES_IN:
+    if op in (BYTES_IN, BYTES_OUT):
         return stage.size * FIELDS_SIZE
     if op in (SUM, PRODUCT):
         return PLACE_SIZE + count // 4 * group_bytes(stage)
@@ -140,7 +143,7 @@ class Graph:
                 self._check_header(stage)
                 room -= self.place(stage)[1] * width(stage)
                 require(room >= 0)
-                self._check_spans(stage, stage.op not in LEAVES_VALUES or CLAMP <= after.op <= S_CURVE, turns)
+                self._check_spans(stage, stage.op not in LEAVES_VALUES or after.op in CURVES, turns)
 
     def sequence(self, item: "Callable[[int], Any]", count: int) -> "Any":
         return Lazy(item, count) if count > _LONGEST_TUPLE else tuple(map(item, range(count)))
@@ -182,7 +185,7 @@ class Graph:
             if repeat.op == REPEAT:
                 while stages[index].payload_at - STAGE_SIZE != repeat.table_at:
                     index -= 1
-                    require(stages[index].op in READS_WINDOWS or CLAMP <= stages[index].op <= S_CURVE)
+                    require(stages[index].op in READS_WINDOWS or stages[index].op in CURVES)
                     turns[index] = repeat.count
                 require(repeat.count and stages[index].op in READS_WINDOWS)
         return turns
@@ -214,8 +217,8 @@ class Graph:
         kinds = set()
         for before, stage in zip([self.input_stage] + self.body, self.body):
             op, count = stage.op, stage.count
-            require(COUNTS_IN < op < BYTES_IN)
-            if CLAMP <= op <= SOFTMAX:
+            require(COUNTS_IN < op < BYTES_IN or op == OCTAVES)
+            if op in CURVES or op == SOFTMAX:
                 require(before.op in LEAVES_VALUES and 0 < count <= values)
                 require(op == SOFTMAX or (count == values and stage.top - 0x8000 < stage.centre <= 0x8000))
                 check_activation(self._data, stage, self._end)

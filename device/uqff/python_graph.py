@@ -108,6 +108,18 @@ def _normalise(stage: Stage, memory: Memory) -> "Iterator[int]":
         yield 0
 
 
+@stage_for(graph.OCTAVES)
+def _octaves(stage: Stage, memory: Memory) -> "Iterator[int]":
+    values, table = memory.values, STAGES[layout.TABLE](stage, memory)
+    while True:
+        for i in range(stage.count):
+            value = values[i]
+            if value > 0:
+                octave = _bit_length(value >> 6)
+                values[i] = (octave << 16) + (value << 11 - octave if octave < 11 else value >> octave - 11)
+        yield next(table)
+
+
 def _bit_length(value: int) -> int:
     bits = 0
     while value >> bits:
@@ -158,7 +170,7 @@ def _at_each_position(file: "Graph", index: int, turns: int, memory: Memory, cel
     else:
         steps.append(STAGES[stage.op](Stage(*stage[:-1] + (stage.payload_at + PLACE_SIZE,)), memory))
     if stage.op in graph.LEAVES_VALUES:
-        written = stride if layout.CLAMP <= after.op <= layout.S_CURVE else 0
+        written = stride if after.op in graph.CURVES else 0
         if written:
             steps.append(STAGES[after.op](after, memory))
     while True:

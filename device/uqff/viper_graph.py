@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from .layout import Layout
 
-OPS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28)
+OPS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29)
 
 
 @micropython.viper
@@ -107,7 +107,7 @@ class _State(bytearray):
                         ptr16(b)[3] = ptr16(b)[3] - 1
                         status = status | 2
                 header += 16
-            elif not op ^ 27:
+            elif not op ^ 28:
                 v3 = operation
                 v4 = codes
                 v2 = target
@@ -416,6 +416,61 @@ class _State(bytearray):
                     v8 -= v3
                     v5 += 8
                 header = v7 + 8
+            elif not op ^ 23:
+                a = ptr32(values)
+                v1 = int(a) + (filled << 2)
+                while True:
+                    if not int(a) ^ v1:
+                        break
+                    v0 = a[0] << spare_bits >> spare_bits
+                    if v0 > 0:
+                        c = v0 >> 6
+                        b = 0
+                        while c >> b >> 4:
+                            b += 4
+                        while c >> b:
+                            b += 1
+                        c = 11 - b
+                        if c < 0:
+                            c = 0
+                        v0 = v0 << c >> b + c - 11
+                        a[0] = v0 + (b << 16)
+                    a = ptr32(int(a) + 4)
+                v0 = target
+                b = filled
+                a = ptr32(values)
+                v4 = ptr32(header)[3] + header
+                v5 = (ptr16(header)[3] << 11) - 1
+                v6 = ptr16(header)[4]
+                v7 = ptr16(header)[5]
+                c = 0
+                v3 = c
+                v8 = int(a) + (b << 2)
+                while int(a) ^ v8:
+                    b = a[0] << spare_bits >> spare_bits
+                    v3 |= b
+                    b = b - (b & b >> 31)
+                    c = b - v5
+                    c = c - (c & c >> 31)
+                    b -= c
+                    v1 = v4 + (b >> 11 << 1)
+                    v2 = ptr16(v1)[0]
+                    b = (ptr16(v1)[1] - v2) * (b & 2047)
+                    b = (b + 1024 >> 11) + v2
+                    b = (c >> ptr8(header)[1]) + b
+                    if b > v6:
+                        b = v6
+                        status = ptr8(header)[3] | status
+                    b -= v7
+                    ptr16(v0)[0] = b
+                    a = ptr32(int(a) + 4)
+                    v0 += 2
+                status = ptr8(header)[2] & v3 >> 31 | status
+                b = header + 16
+                target = target + 2 * filled
+                if left:
+                    b = operation
+                header = b
             elif 12 >> op & 1:
                 if not left:
                     a = ptr32(header + 16)
@@ -471,7 +526,7 @@ class _State(bytearray):
                     b = (ptr16(header)[3] + 1 << 2) + v4
                     c = value_room - (ptr16(header)[2] + filled) * 4
                     b = c | codes + window_room - b | left - 1
-                header = ops + ptr8(header)[0] + 21
+                header = ops + ptr8(header)[0] + 22
             elif 3 >> op & 1:
                 v3 = (ptr32(header)[3] << 1) + memory
                 status = 0
@@ -534,7 +589,7 @@ class _State(bytearray):
                 if int(a):
                     a = ptr32((ptr16(header)[3] << 4) + (header + 16))
                 header = int(a)
-            elif 100663296 >> op & 1:
+            elif 201326592 >> op & 1:
                 v6 = operation
                 v10 = codes
                 v9 = values
@@ -554,7 +609,7 @@ class _State(bytearray):
                         b = v11
                         a = ptr32(v10)
                         c = 0
-                        if not op ^ 26:
+                        if not op ^ 27:
                             v8 = (ptr16(v6)[5] << 2) + int(a)
                             while int(a) ^ v8:
                                 v2 = b + (v3 + 4)
@@ -584,7 +639,7 @@ class _State(bytearray):
                             v11 = b + 32
                     v10 = (ptr16(v6)[3] << 2) + v10
                 header = v11
-            elif not op ^ 28:
+            elif not op ^ 29:
                 v6 = operation
                 v8 = v6 + 16 + 8
                 a = ptr32(codes)
@@ -764,7 +819,7 @@ class _State(bytearray):
                         b = -1
                     else:
                         b = -1
-                header = ops + ptr8(header)[0] + 13
+                header = ops + ptr8(header)[0] + 14
             else:
                 v11 = operation
                 v12 = codes
@@ -775,7 +830,7 @@ class _State(bytearray):
                     if not v4 ^ v13:
                         break
                     b = v11 + 16 + 8
-                    v7 = op - 21
+                    v7 = op - 22
                     v8 = v12 + 4
                     v9 = ptr32(v12)[0] << spare_bits >> spare_bits
                     v10 = (ptr16(v11)[2] << 2) + v4

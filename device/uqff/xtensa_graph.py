@@ -34,7 +34,7 @@ b"wqAIwMqQwmEDwqAEwKqQomECMmEAoiMVomEBgGgggmEGgPggImEFhj8A8s8IN54CBiYAIi8AlrIAop
 b"0NoQFu0A0pIA0l4A0MyA4s4CIsICoNFBFg380qAC0NoQFn0B0pIAgpIBgl4B0l4AgI2AgMyA4s4EIsIEgcz/gKoQ8IoRFjj54KqQgpIA"
 b"0pIB0l4Bgl4AUpICQpIDQl4DUl4C0IiAgIyAQMWAwMiA4s4IIsIIp57SoOogRtf/giEKwmgAIiEFohICsssB4iELgh4Ch5sL4s4IgiEA"), decode(
 b"4mgYsqAA0iEJ8iEIoGaA0s3/8s8BgiEDciEHgIeAwiEEgIzAoKaA4KoRwiEBoKzAgIogos3/oIggoq//h6pB8mEI4mEL0mEJgiECcmEK"
-b"gIeAgmEHosj+wiEGwloAohIE8OoRFr73giEK4sgE4DqQgiELohgDgPqwcigAwiEGxrH/giEAYmgb8mgasmgZ0mgXgigSkgIAkIiAIsgV"
+b"gIeAgmEHosj+wiEGwloAohIE8OoRFr73giEK4sgE4DqQgiELohgDgPqwcigAwiEGxrH/giEAYmgb8mgasmgZ0mgXgigSkgIAkIiAIsgW"
 b"HfAAAA==")),
     # clamp
     ((4,), decode(
@@ -84,7 +84,7 @@ b"kJmAkO6QkmYA8JmAYsYE55nz0s0Ip5bJoGogUsUBUmMakhICsssBsmMZgsj/gmMXkESAQmMbohwCpx
 b"FoUA0iEE0J0gBtX/8HkRoOoggmEBFtcKQmEAoFmQgiwAgmEFoEogBgIA0s0IV5QCRiIAci0AlucAkp0DsJmCgiEFkJiAkHeAkh0CgiEG"
 b"gHeQgqABgIkQFrgAghcAglQAQsQCcscCkIFBFtj7gqACgIkQFhgBghcA4hcB4lQBglQAQsQEcscEgZL/gJkQ8IkRFmj5QJmQghcA4hcB"
 b"4lQBglQAghcC4hcD4lQDglQCQsQIcscIl5TekEkgBtv/ghIDYOigQiEAUqABgiEGgJrAkmYA8JmAYsYE55bzUmMaghICsssBsmMZkiEB"
-b"ksn/kKkgkmMXgESAQmMbghwC0iEEh5sLsqAAsmMZwswIwmMY0J0g4G4goIoghpH/ggIAkiMSgImAIsgNHfA=")),
+b"ksn/kKkgkmMXgESAQmMbghwC0iEEh5sLsqAAsmMZwswIwmMY0J0g4G4goIoghpH/ggIAkiMSgImAIsgOHfA=")),
     # move
     ((16,), decode(
 b"NmEARgMAPfD+/wEA/P8AAP//AACSIgWCwhiCYQIWORGiIgOgooCyIx3CIgewzILSIgTA3YDCIxDA7ZCCoACCYQCGAwDyIQCSIQHwmcCi"
@@ -120,8 +120,16 @@ b"ghIC0MigggIB8IgRkqABkmEFgPnAgqADgI+CgmEB8I8RgmEAxgIAosoIcNcgt5oCxi8AUhoCJkUUgh
 b"ghoDQdr/khoB0Hmgkq//kJQwgIBggIkQksX/YgIBYGBgYJkQYhoAkJaAkJyAhg8AYiEE4iEC4GYg4iEDYmEEYm4OgGggZ6QvYiEE4iEC"
 b"4GYg4iEDYmEEYm4OQGQgYkkAZhUaUJmA0s0Ed50CRtr/Yi0Ahya6ZyTPYkkAJhXk8OmAYDhBMk4AZkXY4iEA4OmAYDD1Mk4A4iEB4OmA"), decode(
 b"YGh1Yk4ARu//IqAAHfAAAA==")),
-    # dense8_batch
+    # octaves
     ((23,), decode(
+b"NoEARgQAPfBVVVVVMzMzMw8PDw8BAQEBkiMEgiMbgmEAkKigwqAg0qALsqAA4q//kPkghh4AYHFBcHYgcGJBYHcgcGRBYHcgcGhBYHcg"
+b"cGD1YHcg4HcwcGFBUev/UGYQYHfAYer/YFcQcHJBYHcQcHWAcGRBYHeAYeb/YHcQYeX/YHeCcHh1cHzAcG3AsGZTYFeAUsX1ABZAAIih"
+b"AAVAgICxAHcRcIiAgm8A8s8Epx8Rgi8AphjzgGYhwHwgVlb3xvD/MmEBgiMcgmECsmEDp5kCRiUAgiIDgIKAgmEFghIFgmEEghIEgmEG"
+b"ghIDUIgRYsj/UqAAQqf/wiECUmEDULUggikAUHhTYNdD0Dsh4iEF4DOQIPIgIhMAMhMBIDPAQO0Q4OOC4t4E4OshIO6A8C8g0NfAcgIB"), decode(
+b"AAdA0NCx4H2A0iEGdy0XgLsggiEEgIfAglwAwswCkskEp5mlxgIA0gID0mEDciEGxvb/giEAkiECkIiQkgICoiEBgmocsI8xgIkQkiED"
+b"gIkgkioOgIkggmoOgioXFkgAIioWHfAiwhAd8AAA")),
+    # dense8_batch
+    ((24,), decode(
 b"NoEARgEAPfD//wAAkiMbgiMW4KkRFjo7wiMEwJmgciMC8hgDosgYgmECkmEBomEAhgMAoCogUH2QsMsgl5sCBuMAsfH/sN8QYhgCwLag"
 b"UscE4GYRFrb98icAkP8R8IBggmEFoCog0mEEsmEDcqAAUPUgcEcgYiEFYDYg0iEE0LEkFhsFULugkpUAopIAgpICkOqCoKghkKqC6jOQ"
 b"6IKAiCGQiIKqROpmineSlQGikgGCkgOQ6oKgqCGQqoLqM5DogoCIIZCIgqpE6maKdyLCCFLFBLeVsNC0QRa7I5KVAKKSAIKSApDqgqCo"
@@ -136,7 +144,7 @@ b"IsJAUsUgssv/Vjvc8F8gggIIAAhAQICxkpIFkIiCkiIDkIiAkgIJAAlAgICxkgIBoiIBspIB4gIAgm
 b"AAlAgICxgmwAggIYAAhAcICxkpINkIiCkiIHkIiAkgIZAAlAgICxkgIRoiIFspIJ4gIQgmwDgIcRgIbAAA5AgICxsIiCsiEDoIiAAAlA"), decode(
 b"gICxgmwCIsIgwswQtxwCRiz/giEC0hgD0P0gkiEBoiEARhr/gCggHfAAAAA=")),
     # dense16_batch
-    ((24,), decode(
+    ((25,), decode(
 b"NoEARgEAPfD//wAAkiMbgiMW4KkRFqouwiMEwJmgciMC8hgDosgYgmECkmEBomEAhgMAoCog4H2QsMsgl5sCxrAAsfH/sN8QYhgCwLag"
 b"4scE4GYRFrb9cicAcIEhgmEGkIcRgmEFoCog0mEEsmED4G4gQiEGQFQgciEFcDcg4J4g8iEE8NEkFg0EYN2gopYAgpIAoKBgspICoIiC"
 b"4pIBoLuCopYBoO6C4IjA4pIDijOg7oKAiCGKVeC7wLp3sLghukQiwghixgTXlsHw1EEWPRuilgCCkgCgoGCykgKgiILikgGgu4KilgGg"
@@ -148,7 +156,7 @@ b"u4Kilg2g7oLgiMDikhuKM6DugoCIIYpV4LvAunewuCG6RKKWDoKSHKCgYLKSHqCIguKSHaC7gqKWD6
 b"u8C6d7C4IbpEIsJAYsYg0s3/Vr3kgIQRcIjAgIghQIjAogIIAApAgICxopIFoIiCoiIDoIiAogIJAApAgICxogIBsiIB0pIB4gIAgmwB"
 b"gIURMIjAgIghUIjAAA5AkOkggICx0IiCsIiAsiEDAApAgICxgmwAIsIQwswItxwCRl//giEC0hgD0P0gkiEBoiEAhkz/gCggHfA=")),
     # sum_batch
-    ((25,), decode(
+    ((26,), decode(
 b"NoEAkiMbgiMW4KkRFooaoiMEoLmgkiMCwggBwmEEwiMQwmEB0sgYgmEDsmEC0mEABgUAcKcggiEDsiEC0iEA8J8gt5oCRlsAwhgC4hgD"
 b"kP6g4OwRFi4VoHyg0C0gYiEBRisAgpIDgESCgpICgMyCgpIBgDWCgpIAgF6CIsIIggIIAAhAMICxspIFsIiCsiIDsIiAsgIJAAtAgICx"
 b"sgIB0iIB4pIBMgIAgmoBAANAUICx4IiC0IiAAAtAgICxgmoAggIYAAhAQICxspINsIiCsiIHsIiAsgIZAAtAgICxsgIR0iIF4pIJUgIQ"
@@ -156,7 +164,7 @@ b"gmoDAAVAwICx4IiC0IiAAAtAgICxgmoCosoQYsYIIsIgd5oCRsj/giEEFrgD4qAAkDkg4E4g4M4g4F
 b"gp0CgMyAgp0BgFWAgp0AgO6AMsME95PbxsP/UqAAkOkgUEUgUMUgUDUg95kCRsX/gi4AYIiA0pgDspIDsL2CsESAspgC0pIC0LuCsMyA"
 b"spgB0pIB0LuCsDOAgpgAspIAsIiCgFWA4s4EIsII957AxrT/0C0g8J8gtxoCRqT/HfCAKCAd8AAAAA==")),
     # product_batch
-    ((26,), decode(
+    ((27,), decode(
 b"NqEARgEAPfD//wAAgiMboiMW4JgRFjko0iME0Lig4iMCgiMQgmEBwsoYgqAAgmEDomEEsmECwmEAxgIAwCwg8O8gt50CRpQAghoCkhoD"
 b"4Pmg4JgRFkn+0IiggmEHwCwgYiEB4mEG8mEF0mEIghoF4JigkmEL4IgRgmEKMiEDMEMgMFMgMNMgYmEJgi4AYHiAopcDggIAAAhAoKCx"
 b"spIFsPqAkiEKkK6AoioAYLqAkpsDogIBAApAkJCxwpIJwJmAkJ+CkMAxYpINYMyC8c//8JkQYJmCkJAxkJyAkESAkpcCAAhAkJCxwpIE"
@@ -167,12 +175,12 @@ b"kpkAopIAoJmCkDOAgsgEIsII95jAggIIAAhA0ICxkpIFkIiCkiIDkIiAkgIJAAlAgICxkgIBoiIBsp
 b"oIiAAAlAgICxgm0AggIYAAhAQICxkpINkIiCkiIHkIiAkgIZAAlAgICxkgIRoiIFspIJwgIQgm0DAAxAUICxsIiCoIiAAAlAgICxgm0C"), decode(
 b"0s0QYsYIIsIgoiEE4iEGgiEHhx0CBnj/0iEHsiECwiEA8O8gtx0CRmv/HfCgKiAd8AAAAA==")),
     # maximum_batch
-    ((27,), decode(
+    ((28,), decode(
 b"NmEAkiMcoiMbkOqQMmEAIiMW8KoRFjoIgiEAsigCgigQgmEB4mECohICwhIDsMyg8NoRFv0FkNqQossE8iEB4isA8O6Acp4DYp4CUp4B"
 b"Qp4AoOogxxojMi4A8DOAgpMDgHdTgpMCgGZTgpMBgFVTgpMAgERT4s4Ex57bclkDYlkCUlkBQlkAkskI8s8I15mu0J0g4iECwLwg55mK"
 b"giEA4mgcgigXkqAAl5gCIsIYHfA=")),
     # normalise_batch
-    ((28,), decode(
+    ((29,), decode(
 b"NoEARggAPfBVVVVVMzMzMw8PDw8BAQEBAAAAEP///x//fwAA//8AAJIjAoIjGpCIoIJhBIIjEIJhA+IjHDJhASIjFoLCGIJhBYKgAIJh"
 b"AuJhAEYEAIISAuDokJLJBIIhBIeZAkaCAIIpAKIhA4D6gIISBPDIkIKfAICoILIhAvB/INKXANCIU9CqQ9C7gHLHAseX7cISBRZ8AcIS"
 b"BMDRQdC7gLDfMdC7MMC7wtB7MIYAAHIiBnCIwKCnwKCIU6IhBaIqAaCIU4CvIaCIgKLIAYKv/xY6BaCxQbCqIKCyQbCqIKC0QbCqIKC4"

@@ -5,10 +5,11 @@ NEEDED_BY: dict[int, int | None] = {
     20: None,  # hold
     21: None,  # bytes_in
     22: None,  # bytes_out
-    23: 2,  # dense8_batch
-    24: 3,  # dense16_batch
-    25: 12,  # sum_batch
-    26: 13,  # product_batch
-    27: 14,  # maximum_batch
-    28: 15,  # normalise_batch
+    23: None,  # octaves
+    24: 2,  # dense8_batch
+    25: 3,  # dense16_batch
+    26: 12,  # sum_batch
+    27: 13,  # product_batch
+    28: 14,  # maximum_batch
+    29: 15,  # normalise_batch
 }

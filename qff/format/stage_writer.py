@@ -38,6 +38,7 @@ def _is_chain(program: Program) -> bool:
         not (program.is_stepwise or program.input_format or program.output_format)
         and all(isinstance(stage, Inputs | Dense | Curve | Softmax | Finish | Outputs) for stage in stages)
         and not any(stage.target for stage in stages if isinstance(stage, WritesMemory))
+        and not any(stage.by_octaves for stage in stages if isinstance(stage, Curve))
         and not any(layer.outputs for layer in layers[:-1])
         and all(
             np.array_equal(layer.operation.windows.addresses, Windows.at_start(count).addresses)

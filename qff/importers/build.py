@@ -19,7 +19,8 @@ from qff.importers.record.formulas import recorded, varies
 from qff.importers.record.graph import ModelOutput, numbered
 from qff.importers.record.scores import Scores
 from qff.importers.record.tensor import Tensor
-from qff.network import Decision, Network
+from qff.network import Decision, Layer, Network
+from qff.network.operations import Product
 
 
 def build_network(
@@ -108,8 +109,14 @@ def _network(choice: Choice, options: ImportOptions) -> Network:
     if ranges:  # They were stated for what the model sees.
         pairs = zip(ranges, *options.normaliser(chosen.inputs), strict=True)
         ranges = tuple(ends and (float(ends[0] * s + m), float(ends[1] * s + m)) for ends, m, s in pairs)
-    network = replace(network, window=timing.window(final.record))
+    series = timing.series(final.record) if any(map(_is_feature, network.layers)) else ()
+    network = replace(network, window=timing.window(final.record), series=series)
     return replace(network, input_names=input_names, output_names=names, input_ranges=ranges, decision=decision)
+
+
+def _is_feature(layer: Layer) -> bool:
+    squares = isinstance(layer.operation, Product) and layer.operation.squares
+    return squares or layer.activation.is_steep or layer.activation.name == "abs"
 
 
 def _is_probability(network: Network) -> bool:

@@ -19,6 +19,7 @@ _SPELLINGS = {name.replace("_", ""): name for name in NAMES} | {
     "none": "linear",
     "logistic": "sigmoid",
     "swish": "silu",
+    "hardsilu": "hard_swish",
     "clamp": "clip",
     "lrelu": "leaky_relu",
 }

@@ -62,6 +62,7 @@ class Network:
     input_ranges: tuple[tuple[float, float] | None, ...] | None = None
     decision: Decision | None = None
     window: Ints | None = None  # The inputs' indices as (steps, values of one step), if the model has one input.
+    series: tuple[Ints, ...] = ()  # Sets of inputs that are the samples of one signal, and so have one range.
 
     @classmethod
     def chain(

@@ -11,6 +11,7 @@ from qff.arrays import Floats, Interval
 from qff.errors import QffError
 
 _GELU_GAIN, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
+_LEAST_POSITIVE, _LARGEST_EXPONENT = 1e-30, 200.0  # Beyond these, a function is held, so that every row has an answer.
 
 
 class Ramp(NamedTuple):
@@ -35,6 +36,9 @@ class Smooth(NamedTuple):
     joints: tuple[float, ...]  # Between these, the derivative is monotonic.
     turn: float = 0.0  # The function is monotonic on each side of this.
     saturation: tuple[float, float] | None = None  # For an S-curve up to 1: half its curved part, and its low limit.
+    domain: tuple[float, float] | None = None  # For one whose slope has no bound. It is flat outside.
+    power: float | None = None  # For one that is steep at 0: its exponent, where the logarithm's is 0.
+    crest: float | None = None  # For a wave between -1 and 1, with a period of 2 pi. Joints and turn do not apply.
 
 
 def _sigmoid(z: Floats) -> Floats:
@@ -53,6 +57,32 @@ def _gelu_gate(z: Floats) -> Floats:
 
 def _gated_slope(gate: Floats, z_times_rate: Floats) -> Floats:
     return gate * (1 + z_times_rate * (1 - gate))
+
+
+def _mish_slope(z: Floats) -> Floats:
+    gate = np.tanh(np.logaddexp(0, z))
+    return gate + z * (1 - gate**2) * _sigmoid(z)
+
+
+def _held(
+    function: Callable[[Floats], Floats],
+    derivative: Callable[[Floats], Floats],
+    domain: tuple[float, float],
+    power: float | None = None,
+) -> Smooth:
+    low, high = domain
+    return Smooth(
+        lambda z: function(np.clip(z, low, high)),
+        lambda z: np.where((low < z) & (z < high), derivative(np.clip(z, low or _LEAST_POSITIVE, high)), 0.0),
+        joints=(),
+        domain=domain,
+        power=power,
+    )
+
+
+def _power(exponent: float) -> Smooth:
+    domain = (0.0 if exponent > 0 else _LEAST_POSITIVE, math.inf)
+    return _held(lambda z: z**exponent, lambda z: exponent * z ** (exponent - 1), domain, exponent)
 
 
 def _softmax(z: Floats) -> Floats:
@@ -98,6 +128,27 @@ _SMOOTH = {
         turn=-0.7524614,
     ),
     "softplus": Smooth(lambda z: np.logaddexp(0, z), _sigmoid, joints=()),
+    "mish": Smooth(
+        lambda z: z * np.tanh(np.logaddexp(0, z)),
+        _mish_slope,
+        joints=(-2.256376396360793, 1.4905711794854284),
+        turn=-1.1924312,
+    ),
+    "hard_swish": Smooth(
+        lambda z: z * np.clip(z / 6 + 0.5, 0, 1),
+        lambda z: np.where(np.abs(z) < 3, z / 3 + 0.5, 1.0 * (z > 0)),
+        joints=(-3.0, 3.0),
+        turn=-1.5,
+    ),
+    "softsign": Smooth(lambda z: z / (1 + np.abs(z)), lambda z: (1 + np.abs(z)) ** -2.0, joints=(0.0,)),
+    "abs": Smooth(np.abs, np.sign, joints=(0.0,)),
+    "sin": Smooth(np.sin, np.cos, joints=(), crest=math.pi / 2),
+    "cos": Smooth(np.cos, lambda z: -np.sin(z), joints=(), crest=0.0),
+    "exp": _held(np.exp, np.exp, (-math.inf, _LARGEST_EXPONENT)),
+    "log": _held(np.log, np.reciprocal, (_LEAST_POSITIVE, math.inf), power=0.0),
+    "sqrt": _power(0.5),
+    "rsqrt": _power(-0.5),
+    "reciprocal": _power(-1.0),
 }
 _DEFAULT_PARAMETERS = {"leaky_relu": (0.01,), "elu": (1.0,), "hard_sigmoid": (1 / 6, 0.5), "clip": (-1.0, 1.0)}
 NAMES = (*_RAMPS, *_SMOOTH, "softmax")
@@ -136,6 +187,11 @@ class Activation:
     def smooth(self) -> Smooth | None:
         return _SMOOTH.get(self.name)
 
+    @property
+    def is_steep(self) -> bool:
+        """At 0, below which it has no value: a logarithm, a root or a reciprocal."""
+        return bool(self.smooth and self.smooth.power is not None)
+
     def __call__(self, z: Floats) -> Floats:
         if ramp := self.ramp:
             return np.clip(ramp.gain * z + ramp.offset, ramp.low, ramp.high)
@@ -158,7 +214,17 @@ class Activation:
         """The least and the greatest result over each interval."""
         if self.name == "softmax":
             return Interval(np.zeros_like(z.low), np.ones_like(z.low))
+        if self.smooth and self.smooth.crest is not None:
+            return wave_interval(z, self.smooth.crest)
         return Interval.spanning(self(np.array([*z, np.clip(self.smooth.turn if self.smooth else 0.0, *z)])))
+
+
+def wave_interval(z: Interval, crest: float) -> Interval:
+    """Of ``cos(z - crest)``."""
+    low, high = Interval.spanning(np.cos(np.array(z) - crest))
+    first, last = (np.array(z) - crest) / (2 * math.pi)
+    has_crest, has_trough = (np.floor(last + shift) >= np.ceil(first + shift) for shift in (0, 0.5))
+    return Interval(np.where(has_trough, -1.0, low), np.where(has_crest, 1.0, high))
 
 
 LINEAR = Activation("linear")

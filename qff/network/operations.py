@@ -80,6 +80,7 @@ class Product(Operation):
     gains: Floats  # (products, channels)
     offsets: Floats  # (2 * products, channels)
     rest: Sum
+    squares: bool = False  # Each right factor is its left one.
 
     def forward(self, windows: Floats) -> Floats:
         left, right, others = self.split(windows)
@@ -93,6 +94,8 @@ class Product(Operation):
     def interval(self, windows: Interval) -> Interval:
         left, right, others = self.split(np.array(windows))
         corners = self.gains * left[:, None] * right[None]
+        if self.squares:
+            corners = self.gains * np.array([*left, np.clip(0, *left)])[None] ** 2
         rest = self.rest.interval(Interval(*others))
         return Interval(
             corners.min(axis=(0, 1)).sum(axis=-2) + rest.low, corners.max(axis=(0, 1)).sum(axis=-2) + rest.high

@@ -13,11 +13,13 @@ from qff.network.view import INPUTS
 from qff.program import Program
 from qff.program.units import Counts
 from qff.quantizer.assemble import assemble
+from qff.quantizer.calibrate.domains import within_domains
 from qff.quantizer.calibrate.headroom import Headroom
 from qff.quantizer.calibrate.ranges import Range, checked_calibration, input_box
 from qff.quantizer.calibrate.samples import draw_samples
 from qff.quantizer.calibration import Calibration
 from qff.quantizer.copies import with_copies
+from qff.quantizer.encode.readers import spectra
 from qff.quantizer.sharing import ties
 
 __all__ = ["Headroom", "Quantizer"]
@@ -44,11 +46,11 @@ class Quantizer:
         stream: bool = False,
     ) -> None:
         self.network, self.output_counts = with_copies(network), output_counts
-        self._ties = ties(self.network, stream)
+        self._ties, self._spectra = ties(self.network, stream), spectra(self.network)
         sequences = checked_calibration(network, calibration)
         self.calibration = sequences.reshape(-1, network.inputs)
         self.box = input_box(self.network, self.calibration, ranges, input_counts, self._ties[INPUTS], fields)
-        self.samples = draw_samples(self.network, self.box, sequences)
+        self.samples = within_domains(self.network, self.box, draw_samples(self.network, self.box, sequences))
         self._latest: tuple[Headroom, Calibration] | None = None  # Only one is kept, as it is large.
 
     def covering_fields(self) -> "Quantizer | None":
@@ -65,6 +67,7 @@ class Quantizer:
         depth = len(self.network.layers)
         if len(widths) != depth or not set(widths) <= {8, 16}:
             raise QffError(f"each of the {depth} layers needs 8 or 16 bits, not {list(widths)}")
+        widths = [16 if index in self._spectra else bits for index, bits in enumerate(widths)]
         if not self._latest or self._latest[0] is not headroom:
             self._latest = None
             self._latest = headroom, Calibration(self.network, self._ties, self.box, self.samples, headroom)

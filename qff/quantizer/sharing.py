@@ -4,6 +4,7 @@ A layer has one set of integer weights for all its positions, so a column of its
 A maximum and the state only hand codes on, so their scales are those of the layer that made the codes: their owner.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +69,12 @@ class Ties(NamedTuple):
 
     groups: Ints  # Channels with the same number, counted from 0, share a scale.
     needed: Interval  # Padding and first states, which the codes must hold. Empty where there are none.
+
+    def joined(self, sets: Sequence[Ints]) -> "Ties":
+        """With the channels of each set in one group too."""
+        count = int(self.groups.max()) + 1
+        pairs = [self.groups[each] * count + self.groups[each[0]] for each in sets]
+        return self._replace(groups=_groups(count, pairs)[self.groups])
 
     def hull(self, interval: Interval) -> Interval:
         return Interval(self.extreme(np.minimum, interval.low), self.extreme(np.maximum, interval.high))

@@ -12,7 +12,7 @@ from tests.device.conftest import EMULATED
 from tests.device.draws import CHAINS, LOOPS, MODELS, RANDOM_GRAPHS, answers_of, case, draw_model, hard_rows, simulated
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import run_script
-from uqff.graph import END, OPS
+from uqff.graph import END, OCTAVES, OPS
 from uqff.layout import Layout
 
 
@@ -33,7 +33,7 @@ def test_the_cases_reach_every_status_and_vary():
 def test_the_graphs_reach_every_op_and_status_and_vary():
     cases = [case(name) for name in RANDOM_GRAPHS]
     ops = Counter(stage.op for model, _, _ in cases for stage in Layout(memoryview(model.data)).stages)
-    assert set(ops) == set(range(END + 1))
+    assert set(ops) == {*range(END + 1), OCTAVES}
     assert min(ops.values()) > 10
     assert {status for _, _, answers in cases for status, _ in answers} == {0, 1, 2, 3, 4, 16, 17, 18, 19}
     assert sum(len({bits for _, bits in answers}) > 5 for _, _, answers in cases) > 0.7 * len(cases)

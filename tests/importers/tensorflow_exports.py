@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.importers.feature_models import keras_2_features, keras_3_features
 from tests.importers.random_keras import graph_rows, random_graph, random_model, randomise, split_rows
 
 ROWS = np.random.default_rng(0).normal(0, 2, (64, 6)).astype(np.float32)
@@ -83,6 +84,10 @@ def main(folder, keras_2_count, tflite_count):
     for name, model in special_models(tf, tf_keras).items():
         randomise(model, np.random.default_rng(0))
         write(tf, model, folder / name, ["tflite"] if name == "two_heads" else ["h5"])
+    for number, model in enumerate(keras_2_features(tf, tf_keras)):
+        write_graph(tf, model, folder / f"features_2_{number}", ["h5", "keras", "tflite"])
+    for number, model in enumerate(keras_3_features(keras)):
+        write_graph(tf, model, folder / f"features_3_{number}", ["tflite"])
     for name, model in fused_lstms(tf_keras).items():
         write_graph(tf, model, folder / name, ["tflite"])
 

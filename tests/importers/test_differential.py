@@ -171,6 +171,10 @@ def check_tensorflow_exports(folder, count):
     assert len(paths) == count
     for path in [*paths, folder / "silu_beta.h5", folder / "functions.h5"]:
         check(path)
+    features = [path for path in sorted(folder.glob("features_*")) if path.suffix != ".npz"]
+    assert len(features) == 2 * 3 + 3
+    for path in features:
+        check(path)
     for name in ("decoder", "first_state", "shared_zeros"):
         check(folder / f"{name}.tflite")
     assert "writes over a tensor that is read again" in refusal(folder / "overwritten_zeros.tflite")

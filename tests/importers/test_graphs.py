@@ -269,7 +269,10 @@ def test_normalisation_that_is_spelled_out(tmp_path, shape, norm, settings, cent
     ],
 )
 def test_near_misses_are_not_taken_for_a_normalisation(formula):
-    assert "cannot be run" in refusal(Custom(lambda m, x: m.last(formula(m.first(x)))))
+    module = randomised(Custom(lambda m, x: m.last(formula(m.first(x)))))
+    network = load(module)
+    assert "Normalise" not in outline(network)
+    assert_answers(network, sample(), answer(module, sample()), 1e-4)
 
 
 def test_one_normalisation_straight_after_another(tmp_path):
@@ -313,7 +316,7 @@ def test_an_image_of_96_by_96_fits_and_much_more_is_refused(tmp_path):
         (nn.Sequential(nn.Unflatten(2, (2, 2, 2)), nn.Conv3d(2, 2, 2)), "along 3 axes"),
         (nn.InstanceNorm1d(2), "InstanceNormalization"),
         (nn.Upsample(scale_factor=2, mode="linear"), "linear upsampling"),
-        (Wired(lambda x: x / x.exp().sum(1, keepdim=True)), "made of exp"),
+        (Wired(lambda x: x / x.erf().sum(1, keepdim=True)), "made of erf"),
         (Wired(lambda x: x @ x.transpose(1, 2)), "attention"),
         (Wired(lambda x: functional.conv1d(x, x)), "depend on the model's input"),
     ],

@@ -152,7 +152,7 @@ def test_several_inputs_and_outputs(tmp_path, form):
         (lambda: stack(layers.Masking(), layers.GRU(2), shape=(4, 1)), "cannot be run"),
         (lambda: stack(layers.UpSampling2D(interpolation="bilinear"), shape=(2, 2, 1)), "bilinear upsampling"),
         (lambda: stack(stack(layers.Dense(4), layers.GroupNormalization(2))), "normalisation (GroupNormalization)"),
-        (lambda: stack(layers.Dense(3, "mish")), "mish"),
+        (lambda: stack(layers.Dense(3, "squareplus")), "squareplus"),
     ],
 )
 def test_refusals_name_the_cause(tmp_path, form, build, words):

@@ -182,7 +182,7 @@ def test_fused_lstms_that_cannot_be_run(tmp_path):
     assert "--state" in refusal(fused_lstm(tmp_path, (1, 1, 2)))
 
 
-@pytest.mark.parametrize("kind, words", [("TRANSPOSE_CONV", "convolution"), ("LSTM", "recurrence"), ("COS", "COS")])
+@pytest.mark.parametrize("kind, words", [("TRANSPOSE_CONV", "convolution"), ("LSTM", "recurrence"), ("FLOOR", "FLOOR")])
 def test_other_operators_are_refused_by_name(tmp_path, kind, words):
     b = Builder()
     assert words in refusal(b.save(b.run(kind, [b.dense(b.x)]), tmp_path))

@@ -108,7 +108,7 @@ def test_every_activation_from_each_exporter(tmp_path, dynamo, opset):
         (lambda z: 0.5 * z * (1 + torch.tanh(0.7978845608 * z * (1 + 0.044715 * z * z))), "gelu_tanh"),
         (lambda z: torch.where(z > 0, z, 0.5 * (torch.exp(z) - 1)), "elu"),
         (lambda z: torch.maximum(z, 0.1 * z), "leaky_relu"),
-        (lambda z: z.abs(), "leaky_relu"),
+        (lambda z: z.abs(), "abs"),
         (lambda z: z * (z > 0), "relu"),
         (lambda z: torch.where(z > 20, z, torch.log1p(z.clamp(max=20).exp())), "softplus"),
         (lambda z: functional.relu6(z + 3) / 6, "relu6"),
@@ -126,10 +126,8 @@ def test_activations_spelled_out_by_hand(formula, expected):
 @pytest.mark.parametrize(
     "formula",
     [
-        nn.Hardswish(),
-        nn.Softsign(),
         nn.Softplus(threshold=2),
-        torch.sin,
+        torch.tan,
         lambda z: torch.where(z > 1e6, 0 * z, z.relu()),
         lambda z: torch.where(z > 0.5, z, 0 * z),
         lambda z: z.int().float(),
@@ -150,7 +148,7 @@ def test_near_misses_are_not_taken_for_an_activation(formula):
 @pytest.mark.parametrize(
     "formula",
     [
-        nn.Mish(),
+        lambda z: z / (1.01 + z.abs()) ** 2,
         lambda z: z * z,
         lambda z: z * torch.sigmoid(z + 0.01),
         lambda z: z * (z + 999).abs().clamp(max=1),
@@ -252,13 +250,13 @@ def test_refusals_name_the_cause(module, words):
 
 
 def test_several_outputs_are_listed_and_the_unneeded_are_not_refused(tmp_path):
-    module = randomised(Custom(lambda m, x: (m.last(h := m.first(x).tanh()), m.middle(h), h.sin())))
+    module = randomised(Custom(lambda m, x: (m.last(h := m.first(x).tanh()), m.middle(h), h.tan())))
     path = exported(module, tmp_path, output_names=["action", "value", "odd"])
     action = module(torch.from_numpy(sample()))[0].detach().numpy()
     message = refusal(path, lambda names, count: sample(count))
     assert f"'action': 2 values, from {action.min():.4g} to {action.max():.4g}" in message
     assert "weights: first.weight, middle.weight" in message
-    assert "'odd': the operator Sin" in message
+    assert "'odd': the operator Tan" in message
     assert "no output 'critic'" in refusal(path, output="critic")
     network = load(path, output="action")
     assert_answers(network, sample(), action)

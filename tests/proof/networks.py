@@ -14,7 +14,9 @@ from qff.program import Program
 from qff.program.units import Counts
 from qff.quantizer import Quantizer
 
-HIDDEN = tuple(name for name in NAMES if name != "softmax")
+STEEP = tuple(name for name in NAMES if Activation(name).is_steep)
+FEATURES = (*STEEP, "exp", "sin", "cos")  # Not every value suits them.
+HIDDEN = tuple(name for name in NAMES if name not in ("softmax", *FEATURES))
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,10 @@ def recipes(draw):
     hidden = draw(st.lists(st.integers(1, 12), max_size=3))
     return Recipe(
         widths=(draw(st.integers(1, 6)), *hidden, draw(st.integers(1, 4))),
-        activations=(*(draw(st.sampled_from(HIDDEN)) for _ in hidden), draw(st.sampled_from(("softmax", *NAMES)))),
+        activations=(
+            *(draw(st.sampled_from(HIDDEN)) for _ in hidden),
+            draw(st.sampled_from(("softmax", *HIDDEN, "softmax"))),
+        ),
         bits=tuple(draw(st.sampled_from([8, 16])) for _ in range(len(hidden) + 1)),
         seed=draw(st.integers(0, 1 << 16)),
         offset=draw(st.sampled_from([0.0, 1.0, 100.0, 3000.0])),

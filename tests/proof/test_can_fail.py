@@ -41,17 +41,17 @@ def finish(low=-(1 << 20), high=1 << 20, **fields):
 
 def pair(
     weight=1.0, bias=0.0, activation="linear", gain=1.0, limit=np.inf, counts=True, narrow=0, dense=None, stage=None,
-    step=1.0, after=1.0, end=None,
+    step=1.0, after=1.0, end=None, zero=0.0,
 ):  # fmt: skip
     """One neuron, for inputs of 0 to 2,000. With no arguments the board is exact, so each one adds a single error."""
     output_map = OutputMap(np.array([gain]), np.zeros(1), np.array([-np.inf]), np.array([limit]))
     network = Network.chain(
         [(operations.Dense(np.array([[weight]]), np.array([bias])), Activation(activation))], output_map
     )
-    zero = np.zeros(1, np.int64)
+    before, zero = scale(step, zero), np.zeros(1, np.int64)
     inputs = Inputs(counts, np.zeros(1), np.full(1, 2000.0), zero, zero, zero, narrow)
     dense = dense or Dense(zero[None] + 1, 8, rescale(), windows=ONE_CODE)
-    scales = LayerScales(activation, scale(step), scale(after))
+    scales = LayerScales(activation, before, scale(after))
     layer = IntegerLayer(dense, stage, scales, end or (finish() if stage else None), Outputs(zero))
     return network, Program.of_layers(inputs, [layer])
 

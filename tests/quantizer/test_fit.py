@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qff.errors import QffError
-from qff.network.activations import NAMES
 from qff.program.stages import Curve
 from qff.program.units import Counts
 from qff.quantizer import Quantizer
@@ -124,7 +123,7 @@ def test_better_than_rounding_to_nearest_and_right_across_the_ranges(shape, hidd
 @given(
     shape=st.lists(st.integers(1, 12), min_size=2, max_size=4),
     hidden=st.sampled_from(HIDDEN),
-    last=st.sampled_from(NAMES),
+    last=st.sampled_from((*HIDDEN, "softmax")),
     seed=st.integers(0, 1000),
 )
 def test_scales_say_what_the_integers_mean(shape, hidden, last, seed):

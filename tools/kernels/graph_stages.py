@@ -42,6 +42,8 @@ from uqff.graph import (
     MAXIMUM,
     MOVE,
     NORMALISE,
+    OCTAVE_BITS,
+    OCTAVES,
     OPS,
     PRODUCT,
     REPEAT,
@@ -62,6 +64,7 @@ from uqff.layout import (
     GRAPH,
     S_CURVE,
     TABLE,
+    TABLE_FRACTION_BITS,
 )
 
 DENSE8_BATCH, DENSE16_BATCH, SUM_BATCH, PRODUCT_BATCH, MAXIMUM_BATCH, NORMALISE_BATCH = range(OPS, OPS + 6)
@@ -444,6 +447,21 @@ def normalise(op: int, step: Pointer, state: Pointer) -> Pointer:
 @stage(CLAMP, TABLE, S_CURVE, among=GRAPH_STAGES)
 def curve(op: int, header: Pointer, state: Pointer) -> Pointer:
     stages.apply_curve(op, header, state, Cells(state.target), state.filled, True)
+    return _end_batch(header + 1, state)
+
+
+@stage(OCTAVES, among=GRAPH_STAGES)
+def octaves(op: int, header: Pointer, state: Pointer) -> Pointer:
+    """Each value becomes its exponent and mantissa, and goes on as in a table. A negative one stays negative."""
+    value = Words(state.values)
+    for _ in advancing(state.filled, value):
+        work = value[0]
+        if work > 0:
+            octave = _bit_length(work >> (OCTAVE_BITS + 1))
+            up = at_least(TABLE_FRACTION_BITS - octave, 0)
+            work = work << up >> (octave + up - TABLE_FRACTION_BITS)
+            value[0] = work + (octave << (OCTAVE_BITS + TABLE_FRACTION_BITS))
+    stages.apply_curve(TABLE, header, state, Cells(state.target), state.filled, True)
     return _end_batch(header + 1, state)
 
 

@@ -12,7 +12,7 @@ KINDS = (
     Kind(Maximum, (graph.MAXIMUM,), elementwise.pack_maximum, elementwise.unpack_maximum),
     Kind(Normalise, (graph.NORMALISE,), elementwise.pack_normalise, elementwise.unpack_normalise),
     Kind(Move, (graph.MOVE,), moves.pack, moves.unpack),
-    Kind(Curve, (layout.CLAMP, layout.TABLE, layout.S_CURVE), activations.pack_curve, activations.unpack_curve),
+    Kind(Curve, graph.CURVES, activations.pack_curve, activations.unpack_curve),
     Kind(Softmax, (layout.SOFTMAX,), activations.pack_softmax, activations.unpack_softmax),
     Kind(Finish, (layout.FINISH,), outputs.pack_finish, outputs.unpack_finish),
     Kind(Outputs, (layout.FLOATS_OUT, layout.COUNTS_OUT), outputs.pack_outputs, outputs.unpack_outputs),

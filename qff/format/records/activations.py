@@ -6,7 +6,7 @@ from qff.format.records.record import Record, Shape
 from qff.program.stages import Curve, Softmax
 from qff.program.stages.curve import NO_TAIL
 from qff.program.stages.softmax import EXP_TABLE
-from uqff import layout
+from uqff import graph, layout
 
 
 def pack_curve(curve: Curve, shape: Shape) -> Record:
@@ -20,12 +20,14 @@ def pack_curve(curve: Curve, shape: Shape) -> Record:
     never_flags = curve.tail_shift == NO_TAIL and not curve.flag_below
     gentle = np.abs(np.diff(curve.table)).max() < 1 << 15
     op = layout.S_CURVE if never_flags and gentle and segments == layout.S_CURVE_SEGMENTS else layout.TABLE
+    op = graph.OCTAVES if curve.by_octaves else op
     return record._replace(op=op, size=segments, table=curve.table.astype("<u2").tobytes())
 
 
 def unpack_curve(record: Record, _: Shape) -> Curve:
     table = np.frombuffer(record.table, "<u2", record.size + 1).astype(np.int64) if record.size else None
-    return Curve(record.top, record.centre, bool(record.below), bool(record.above), table, record.shift)
+    flags = bool(record.below), bool(record.above)
+    return Curve(record.top, record.centre, *flags, table, record.shift, record.op == graph.OCTAVES)
 
 
 def pack_softmax(softmax: Softmax, shape: Shape) -> Record:

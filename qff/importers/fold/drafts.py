@@ -11,7 +11,7 @@ from qff.arrays import Floats, Ints
 from qff.importers.record.nodes import Values
 from qff.network import View
 from qff.network.activations import Activation
-from qff.network.operations import Operation
+from qff.network.operations import Operation, Sum
 from qff.network.view import CONSTANTS
 
 # A cell's number is made of its source's, its position and its channel. A constant's is negative.
@@ -26,6 +26,14 @@ class Draft:
     activation: Activation
     own: Ints  # (positions, neurons)
     loop: int | None = None  # The same for all the layers of one.
+
+    @property
+    def only_copies(self) -> bool:
+        """Before its activation."""
+        operation = self.operation
+        if not (isinstance(operation, Sum) and len(operation.weights) == 1):
+            return False
+        return bool(np.all(operation.weights == 1)) and not operation.bias.any()
 
 
 class Sources:

@@ -17,7 +17,7 @@ from qff.importers.record.nodes import Record, Values, Weighted
 from qff.network.activations import LINEAR
 from qff.network.operations import Dense, Maximum, Sum
 
-_NEVER_FALLING = ("relu", "relu6", "hard_tanh", "clip", "tanh", "sigmoid", "softplus")
+_NEVER_FALLING = ("relu", "relu6", "hard_tanh", "clip", "tanh", "sigmoid", "softplus", "softsign")
 _NEVER_FALLING_WITH_A_POSITIVE_PARAMETER = ("leaky_relu", "elu", "hard_sigmoid")
 
 
@@ -87,8 +87,6 @@ def with_activations_before_maxima(drafts: Sequence[Draft], ends: Ints) -> list[
 
 def _only_activates(draft: Draft) -> bool:
     """With a function that keeps values in order."""
-    operation, name, parameters = draft.operation, draft.activation.name, draft.activation.parameters
-    if not (isinstance(operation, Sum) and len(operation.weights) == 1):
-        return False
+    name, parameters = draft.activation.name, draft.activation.parameters
     keeps_order = name in _NEVER_FALLING or (name in _NEVER_FALLING_WITH_A_POSITIVE_PARAMETER and parameters[0] > 0)
-    return keeps_order and bool(np.all(operation.weights == 1)) and not operation.bias.any()
+    return keeps_order and draft.only_copies

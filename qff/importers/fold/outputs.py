@@ -99,7 +99,8 @@ def _picked(draft: Draft, neurons: Ints) -> Draft:
     assert isinstance(rest, Sum)
     draft, rest = replace(draft, cells=draft.cells[..., neurons]), Sum(rest.weights[:, neurons], rest.bias[neurons])
     if isinstance(operation, Product):
-        return replace(draft, operation=Product(operation.gains[:, neurons], operation.offsets[:, neurons], rest))
+        gains, offsets = operation.gains[:, neurons], operation.offsets[:, neurons]
+        return replace(draft, operation=replace(operation, gains=gains, offsets=offsets, rest=rest))
     return replace(draft, operation=rest)
 
 
@@ -109,7 +110,7 @@ def _scaled(operation: Operation, scale: Floats, offset: Floats) -> Operation:
     rest = operation.rest if isinstance(operation, Product) else operation
     assert isinstance(rest, Sum)
     rest = Sum(scale * rest.weights, scale * rest.bias + offset)
-    return Product(scale * operation.gains, operation.offsets, rest) if isinstance(operation, Product) else rest
+    return replace(operation, gains=scale * operation.gains, rest=rest) if isinstance(operation, Product) else rest
 
 
 def check(network: Network) -> None:

@@ -22,6 +22,7 @@ from qff.importers.record.nodes import (
     Node,
     Normalised,
     Record,
+    Squared,
     Summed,
     Values,
     Weighted,
@@ -69,7 +70,7 @@ class Placer:
         self._view_cells = 0
         for node, start in zip(record.nodes, record.starts, strict=False):
             own = slice(start, start + node.size)
-            can_wait = isinstance(node, Weighted | Summed | Added | Multiplied)
+            can_wait = isinstance(node, Weighted | Summed | Added | Multiplied | Squared)
             index = np.flatnonzero(usage.is_kept[own] if can_wait else usage.readers[own] | isinstance(node, Given))
             if len(index):
                 form = usage.form[start + index]
@@ -181,6 +182,10 @@ class Placer:
             elif isinstance(node, Summed):
                 weights, keys = term.scale * node.weights[:, index % node.neurons], [index % node.neurons, term.scale]
                 taps.append(Taps(self.held(node.read_by(index)), weights, keys))
+            elif isinstance(node, Squared):
+                bases, gains = self._unscaled_zeros(self.held(node.read_by(index))), term.scale * node.weights[:, index]
+                products += [_factors(bases[[tap, tap]], gain) for tap, gain in enumerate(gains)]
+                offset = offset + term.scale * node.constant[index]
             else:
                 assert isinstance(node, Multiplied)
                 products.append(_factors(self._unscaled_zeros(self.held(node.read_by(index))), term.scale))
@@ -260,7 +265,9 @@ class Placer:
             assert isinstance(operation, Sum)
             gains = np.vstack([part.weights for part in products])[:, members[0]]
             gains = gains * scale[: len(products)] * scale[len(products) : factors]
-            operation = Product(gains, shift[:factors] / scale[:factors], operation)
+            offsets = shift[:factors] / scale[:factors]
+            are_squares = not any(np.subtract(*np.split(each, 2, -2)).any() for each in (cells[:, :factors], offsets))
+            operation = Product(gains, offsets, operation, are_squares)
         return self._add(cells, operation, activation)[grid]
 
     def _columns(self, window: Values) -> Columns:

@@ -63,7 +63,7 @@ class Usage:
 
 def _may_be_carried(record: Record, node: Node) -> bool:
     """Whether a node activates a product or a sum of two, as the state of a cell that is spelled out would be."""
-    if not (isinstance(node, Activated) and isinstance(node.activation, Activation)):
+    if not (isinstance(node, Activated) and isinstance(node.activation, Activation)) or node.activation.is_steep:
         return False
     before = record.locate(node.reads.cells)[0]
     terms = [record.locate(cells)[0] for cells in before.reads.cells] if isinstance(before, Added) else [before]

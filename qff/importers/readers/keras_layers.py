@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from qff.errors import QffError
-from qff.importers.readers import keras_recurrence, keras_settings, keras_windows
+from qff.importers.readers import keras_features, keras_recurrence, keras_settings, keras_windows
 from qff.importers.record import operators, windows
-from qff.importers.record.formulas import activate, apply, recorded, selu
+from qff.importers.record.formulas import Complex, activate, apply, recorded, selu
 from qff.importers.refusals import unsupported
 from qff.network.activations import Activation
 
@@ -22,7 +22,10 @@ _WRAPPED_FUNCTIONS = ("TFOpLambda", "SlicingOpLambda")
 _REDUCTION = re.compile("(?:reduce|a)?(mean|sum|max|min)")
 _ARITHMETIC = {
     **{name: name for name in ("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum")},
-    **{name: name for name in ("square", "sqrt", "rsqrt", "power")},
+    **{name: name for name in ("square", "sqrt", "rsqrt", "power", "reciprocal", "abs", "sin", "cos")},
+    **{name: name for name in ("log", "log1p", "log2", "log10", "exp", "expm1")},
+    "absolute": "abs",
+    "exponential": "exp",
     "pow": "power",
     **dict.fromkeys(("truedivide", "truediv"), "divide"),
 }
@@ -33,7 +36,8 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "transpose": np.transpose,
 }
 _PLAIN_ACTIVATIONS = {
-    **{name: name for name in ("relu6", "tanh", "sigmoid", "softplus")},
+    **{name: name for name in ("relu6", "tanh", "sigmoid", "softplus", "softsign", "mish")},
+    **dict.fromkeys(("hardsilu", "hardswish"), "hard_swish"),
     "hardtanh": "hard_tanh",
 }
 
@@ -181,6 +185,8 @@ def _operation(kind: str, major: int, arguments: list[Any], keywords: dict[str, 
         return activate(x, Activation(_PLAIN_ACTIVATIONS[name]))
     if reduction := _REDUCTION.fullmatch(name):
         return operators.reduce(reduction[1], x, get("axis"), bool(get("keepdims")))
+    if name in keras_features.OPERATIONS:
+        return keras_features.call(name, major, settings, keywords)
     if name in _MOVES:
         axis = tuple(settings["axis"]) if isinstance(get("axis"), list) else get("axis")
         return operators.move(lambda parts: _MOVES[name](parts[0], axis), [x])
@@ -220,7 +226,7 @@ def _operation(kind: str, major: int, arguments: list[Any], keywords: dict[str, 
             parts = key if isinstance(key, list) else [key]
             operators.require_constants(kind, parts)
             parts = [slice(at["start"], at["stop"], at["step"]) if isinstance(at, dict) else at for at in parts]
-            return recorded(x).moved(lambda cells: cells[tuple(parts)])
+            return operators.move(lambda cells: cells[0][tuple(parts)], [x if isinstance(x, Complex) else recorded(x)])
         case "concatenate" | "concat":
             return operators.move(lambda parts: np.concatenate(parts, settings["axis"]), x)
         case "argmax" | "argmin":

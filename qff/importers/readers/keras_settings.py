@@ -62,7 +62,14 @@ _PARAMETERS = {
     **dict.fromkeys(("softmax", "softmaxv2", "concatenate", "concat"), "x axis"),
     **dict.fromkeys(("argmax", "argmin"), "x axis keepdims output_type"),
     **dict.fromkeys(("clip", "clipbyvalue"), "x x_min x_max"),
-    **dict.fromkeys(("square", "sqrt", "rsqrt"), "x"),
+    **dict.fromkeys(("square", "sqrt", "rsqrt", "reciprocal", "abs", "absolute", "sin", "cos", "real", "imag"), "x"),
+    **dict.fromkeys(("log", "log1p", "log2", "log10", "exp", "expm1", "exponential", "fft"), "x"),
+    **dict.fromkeys(("softsign", "mish", "hardsilu", "hardswish"), "x"),
+    **dict.fromkeys(("std", "var", "reducestd", "reducevariance"), "x axis keepdims"),
+    **dict.fromkeys(("squareddifference", "hypot", "matmul"), "x y"),
+    "norm": "x ord axis keepdims",
+    "rfft": "x fft_length",
+    "stft": "x sequence_length sequence_stride fft_length window center",
     **dict.fromkeys(("power", "pow"), "x y"),
     **dict.fromkeys(("mean", "sum", "max", "min", "amax", "amin"), "x axis keepdims"),
     **dict.fromkeys(("reducemean", "reducesum", "reducemax", "reducemin"), "x axis keepdims"),
@@ -74,6 +81,7 @@ _PARAMETERS = {
     "relu": "x alpha max_value threshold",
 }
 _SYNONYMS = {"x1": "x", "x2": "y", "negative_slope": "alpha", "clip_value_min": "x_min", "clip_value_max": "x_max"}
+_SYNONYMS |= {"b": "y", "frame_length": "sequence_length", "frame_step": "sequence_stride"}
 _SYNONYMS |= {"axes": "axis", "perm": "axis", "newshape": "shape", "slice_spec": "key"}
 _SYNONYMS |= {"indices_or_sections": "sections", "num_or_size_splits": "sections"}
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from qff.arrays import Floats, Ints
 from qff.errors import QffError
-from qff.importers.record import operators, recurrence, windows
-from qff.importers.record.formulas import recorded
+from qff.importers.record import operators, recurrence, spectra, windows
+from qff.importers.record.formulas import Complex, apply, recorded
 from qff.importers.record.tensor import Tensor, rearrange
 from qff.importers.record.windows import Sliding, channels_first, channels_last
 from qff.importers.refusals import not_understood
@@ -22,6 +22,7 @@ _OF_CELLS = "activations direction hidden_size layout output_sequence"
 _PADDINGS = {b"VALID": "valid", b"SAME_UPPER": "same", b"SAME_LOWER": "same_lower"}
 _CELL_ACTIVATIONS = {b"sigmoid": "sigmoid", b"tanh": "tanh", b"relu": "relu", b"softplus": "softplus"}
 _USUAL_ACTIVATIONS = {"RNN": [b"tanh"], "GRU": [b"sigmoid", b"tanh"], "LSTM": [b"sigmoid", b"tanh", b"tanh"]}
+_NORMS = {"L1": 1, "L2": 2}
 _DIRECTIONS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
 # Where a new place lies among the old ones, from its number, the factor, the old size and the new.
 _COORDINATES: dict[bytes, Callable[[Ints, float, int, int], Any]] = {
@@ -46,6 +47,8 @@ def run(kind: str, attributes: Attributes, opset: int, x: Any, *others: Any) -> 
     if kind == "Upsample" or (kind == "Resize" and opset < 11):
         attributes = {**attributes, "coordinate_transformation_mode": b"asymmetric", "nearest_mode": b"floor"}
         others = (None, *others)
+    if kind == "DFT" and opset < 20:
+        attributes = {"axis": 1, **attributes}
     return [_OPERATORS[kind][0](attributes, x, *others)]
 
 
@@ -88,12 +91,49 @@ def _global_pool(kind: str, attributes: Attributes, x: Any) -> Any:
 
 
 def _reduction(kind: str, attributes: Attributes, x: Any, axes: Any = None) -> Any:
-    axes = attributes.get("axes", axes)
+    axes, keeps_axes = attributes.get("axes", axes), bool(attributes.get("keepdims", 1))
+    x = apply("square", x) if kind == "SumSquare" else x
     if axes is None or not len(axes):
         if attributes.get("noop_with_empty_axes"):
-            return x
+            return apply("abs", x) if kind in _NORMS else x
         axes = None
-    return operators.reduce(kind, x, axes, bool(attributes.get("keepdims", 1)))
+    if kind in _NORMS:
+        return operators.norm(x, _NORMS[kind], axes, keeps_axes)
+    return operators.reduce(kind.removesuffix("Square").lower(), x, axes, keeps_axes)
+
+
+def _unit_length(attributes: Attributes, x: Any) -> Any:
+    return apply("divide", x, operators.norm(x, attributes.get("p", 2), attributes.get("axis", -1), keeps_axes=True))
+
+
+def _parts(x: Any) -> list[Tensor]:
+    """The last axis holds a real value, or a real and an imaginary one."""
+    if x.shape[-1] > 2:
+        raise QffError(f"the input of a DFT has the shape {x.shape}, whose last axis must have 1 or 2 values")
+    return [recorded(x).moved(partial(np.take, indices=part, axis=-1)) for part in range(x.shape[-1])]
+
+
+def _side_by_side(spectrum: Complex) -> Any:
+    return operators.move(lambda parts: np.stack(parts, -1), [spectrum.real, spectrum.imaginary])
+
+
+def _dft(attributes: Attributes, x: Any, length: Any = None, axis: Any = None) -> Any:
+    one_sided, inverse, parts = bool(attributes.get("onesided")), bool(attributes.get("inverse")), _parts(x)
+    if one_sided and inverse:
+        raise QffError("the inverse of a one-sided DFT cannot be run")
+    axis = attributes.get("axis", -2 if axis is None else axis.item()) % len(x.shape)
+    signal = Complex(*parts) if len(parts) > 1 else parts[0]
+    return _side_by_side(spectra.dft(signal, axis, None if length is None else length.item(), one_sided, inverse))
+
+
+def _stft(attributes: Attributes, x: Any, step: Any, window: Any = None, length: Any = None) -> Any:
+    if len(x.shape) > 2:  # PyTorch leaves the last axis out.
+        x, *imaginary = _parts(x)
+        if imaginary:
+            raise QffError("an STFT of complex values cannot be run")
+    if window is None:
+        window = np.ones(len(windows.counted(x.shape[-1] if length is None else length.item())))
+    return _side_by_side(spectra.stft(x, window, step.item(), None, bool(attributes.get("onesided", 1))))
 
 
 def _pad(attributes: Attributes, x: Any, pads: Any = None, value: Any = None, axes: Any = None) -> Tensor:
@@ -188,9 +228,12 @@ _OPERATORS: dict[str, tuple[Callable[..., Any], str]] = {
     "GlobalMaxPool": (partial(_global_pool, "max"), ""),
     "GlobalAveragePool": (partial(_global_pool, "mean"), ""),
     **{
-        f"Reduce{kind.title()}": (partial(_reduction, kind), "axes keepdims noop_with_empty_axes")
-        for kind in ("mean", "sum", "max", "min")
+        f"Reduce{kind}": (partial(_reduction, kind), "axes keepdims noop_with_empty_axes")
+        for kind in ("Mean", "Sum", "Max", "Min", "SumSquare", *_NORMS)
     },
+    "LpNormalization": (_unit_length, "axis p"),
+    "DFT": (_dft, "axis inverse onesided"),
+    "STFT": (_stft, "onesided"),
     "Pad": (_pad, "mode pads value"),
     "Upsample": (_resize, "mode scales"),
     "Resize": (

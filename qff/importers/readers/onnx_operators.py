@@ -21,7 +21,7 @@ from qff.network.activations import Activation
 
 _ELEMENTWISE = {
     **{name: name.lower() for name in ("Add", "Sqrt", "Exp", "Log", "Abs", "Sign", "Reciprocal", "Erf", "Where")},
-    **{name: name.lower() for name in ("Greater", "Less", "Equal", "IsNaN")},
+    **{name: name.lower() for name in ("Greater", "Less", "Equal", "IsNaN", "Sin", "Cos")},
     "Erfc": "erfc",  # Not in the standard, but tf2onnx writes it for GELU.
     "Sub": "subtract",
     "Mul": "multiply",
@@ -37,7 +37,8 @@ _ELEMENTWISE = {
 _VARIADIC = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
 # Operator: the activation, and its attributes with their defaults.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
-    **{name: (name.lower(), {}) for name in ("Relu", "Tanh", "Sigmoid", "Softplus")},
+    **{name: (name.lower(), {}) for name in ("Relu", "Tanh", "Sigmoid", "Softplus", "Softsign", "Mish")},
+    "HardSwish": ("hard_swish", {}),
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
     "Elu": ("elu", {"alpha": 1.0}),
     "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
@@ -45,7 +46,7 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 # These only move the values of their first input, or for Concat of all. ONNX's own implementation runs them.
 _MOVES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "Split", "Expand", "Tile"}
 _MOVES |= {"GatherND", "GatherElements"}
-_ON_CONSTANTS = {"ConstantOfShape", "Range", "ReduceProd", "ReduceL2", "Mod", "Floor", "Ceil"}
+_ON_CONSTANTS = {"ConstantOfShape", "Range", "ReduceProd", "Mod", "Floor", "Ceil"}
 # The attributes that the code below follows, or that cannot change an answer. Any other is refused.
 _ATTRIBUTES = {
     **onnx_layers.ATTRIBUTES,

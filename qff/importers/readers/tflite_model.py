@@ -16,8 +16,8 @@ from qff.errors import QffError
 from qff.importers.options import ImportOptions
 from qff.importers.readers import tflite_layers
 from qff.importers.readers.bare_names import by_number
-from qff.importers.record import operators
-from qff.importers.record.formulas import activate, apply, recorded, varies
+from qff.importers.record import operators, spectra
+from qff.importers.record.formulas import Complex, activate, apply, recorded, varies
 from qff.importers.record.graph import Graph, ModelOutput, Operator, evaluate
 from qff.importers.refusals import not_understood, reader, unsupported
 from qff.network.activations import Activation
@@ -27,7 +27,8 @@ tflite = reader("tflite", "tflite")
 _ELEMENTWISE = {
     **{name: name.lower() for name in ("ADD", "MAXIMUM", "MINIMUM", "EXP", "LOG", "ABS", "SIGN", "SQRT", "RSQRT")},
     **{name: name.lower() for name in ("SQUARE", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "EQUAL")},
-    **{name: name.lower() for name in ("NOT_EQUAL", "LOGICAL_NOT", "LOGICAL_AND", "LOGICAL_OR")},
+    **{name: name.lower() for name in ("NOT_EQUAL", "LOGICAL_NOT", "LOGICAL_AND", "LOGICAL_OR", "SIN", "COS")},
+    "COMPLEX_ABS": "abs",
     "SUB": "subtract",
     "MUL": "multiply",
     "DIV": "divide",
@@ -37,7 +38,7 @@ _ELEMENTWISE = {
     "SELECT_V2": "where",
 }
 _ACTIVATIONS = {
-    **{name: Activation(name.lower()) for name in ("RELU", "RELU6", "TANH", "ELU")},
+    **{name: Activation(name.lower()) for name in ("RELU", "RELU6", "TANH", "ELU", "HARD_SWISH")},
     "LOGISTIC": Activation("sigmoid"),
     "RELU_N1_TO_1": Activation("hard_tanh"),
     "RELU_0_TO_1": Activation("clip", (0, 1)),
@@ -261,6 +262,15 @@ def _results(kind: str, settings: Any, outputs: list[Any], x: Any, *others: Any)
     match kind:
         case "SQUARED_DIFFERENCE":
             return [apply("square", apply("subtract", x, others[0]))]
+        case "RFFT2D":
+            operators.require_constants(kind, others)
+            rows, columns = others[0].tolist()
+            spectrum = spectra.dft(x, -1, columns)
+            return [spectrum if rows == x.shape[-2] == 1 else spectra.dft(spectrum, -2, rows, one_sided=False)]
+        case "REAL" | "IMAG" if isinstance(x, Complex):
+            return [x.real if kind == "REAL" else x.imaginary]
+        case "L2_NORMALIZATION":  # The interpreter keeps the length from 0.
+            return [apply("divide", x, apply("maximum", operators.norm(x, 2, -1, keeps_axes=True), 1e-6))]
         case "ADD_N":
             return [reduce(partial(apply, "add"), others, x)]
         case "FILL" if not any(map(varies, (x, *others))):

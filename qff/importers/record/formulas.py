@@ -1,7 +1,7 @@
 """Elementwise operators. Exporters spell some activations as several of them, and this module puts those together."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from qff import limits
 from qff.arrays import Floats
 from qff.errors import QffError
-from qff.importers.record import probing, spellings, windows
+from qff.importers.record import curves, probing, spellings, windows
 from qff.importers.record.linear import common_factor, shared_coefficients
 from qff.importers.record.nodes import Weighted
 from qff.importers.record.scores import Scores
@@ -34,6 +34,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         *("add", "subtract", "multiply", "divide", "negative", "positive", "maximum", "minimum", "power", "square"),
         *("sqrt", "exp", "expm1", "log", "log1p", "abs", "sign", "reciprocal", "where", "isnan", "logical_not"),
         *("greater", "greater_equal", "less", "less_equal", "equal", "not_equal", "logical_and", "logical_or"),
+        *("sin", "cos", "log2", "log10"),
     )
 } | {"erf": _erf, "erfc": lambda z: 1 - _erf(z), "rsqrt": lambda z: z**-0.5}
 
@@ -43,7 +44,7 @@ _MAX_TERMS = 64
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """The result of an elementwise operator. ``tensor`` is None while it is only part of an activation."""
+    """The result of an elementwise operator. ``tensor`` is None while it may be only part of an activation."""
 
     name: str
     function: Callable[..., Any]
@@ -51,6 +52,7 @@ class Term:
     parent: "Term | Tensor | None"  # The nearest tensor that this one is an elementwise function of.
     like: Tensor  # Has this tensor's shape.
     tensor: Tensor | None
+    built: list[Tensor] = field(default_factory=list, init=False)  # Operator by operator, if it turned out to be none.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -65,20 +67,34 @@ class LogSoftmax:
     is_normaliser: bool = False  # Only the log of the sum of exponentials, still to be subtracted from the logits.
 
 
+@dataclass(frozen=True)
+class Complex:
+    real: Any
+    imaginary: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.real.shape
+
+
 def varies(value: Any) -> bool:
     """Whether a tensor depends on the model's input."""
-    return isinstance(value, Term | Tensor | LogSoftmax | Quotient)
+    return isinstance(value, Term | Tensor | LogSoftmax | Quotient | Complex)
 
 
 def recorded(value: Any) -> Tensor:
-    """A value as a tensor in the record. Half of an activation or of a normalisation is refused."""
+    """A value as a tensor in the record. A formula that is no activation is built from its operators, or refused."""
     if isinstance(value, Quotient):
         return _finished(value)
     if tensor := _recorded(value):
         return tensor
     if isinstance(value, LogSoftmax):
         raise unsupported("LogSoftmax")
+    if isinstance(value, Complex):
+        raise QffError("complex values cannot be run; take their real part, imaginary part or abs after the DFT")
     if isinstance(value, Term):
+        if tensor := _built(value):
+            return tensor
         names = ", ".join(dict.fromkeys(term.name for term in _terms(value, _root(value))))
         raise QffError(f"the activation made of {names} cannot be run; it is none of those that qff has")
     raise QffError("a layer's input does not depend on the model's input")
@@ -104,6 +120,8 @@ def apply(name: str, *operands: Any) -> Any:
     limits.check_limit(int(np.prod(shape, dtype=object)), limits.MAX_WEIGHTS, "values in one tensor")
     if not any(map(varies, operands)):
         return np.asarray(FUNCTIONS[name](*operands))
+    if any(isinstance(value, Complex) for value in operands):
+        return _of_complex(name, *operands)
     if any(isinstance(value, Quotient) for value in operands):
         if quotient := spellings.continued(name, operands, apply):
             return quotient
@@ -124,10 +142,58 @@ def apply(name: str, *operands: Any) -> Any:
     return _term(name, FUNCTIONS[name], operands, _affine_or_clip(name, operands))
 
 
+def _of_complex(name: str, *operands: Any) -> Any:
+    match name, operands:
+        case "abs", [Complex(real, imaginary)]:
+            return apply("sqrt", apply("add", apply("square", real), apply("square", imaginary)))
+        case "multiply" | "divide", [Complex(real, imaginary), factor] if not varies(factor):
+            return Complex(apply(name, real, factor), apply(name, imaginary, factor))
+    return [recorded(value) for value in operands if isinstance(value, Complex)]  # That refuses them.
+
+
 def _finished(quotient: Quotient) -> Tensor:
     """Only once, however many operators read it."""
-    quotient.finished = quotient.finished or spellings.normalised(quotient, _recorded(quotient.numerator))
+    if not quotient.finished:
+        quotient.finished = spellings.normalised(quotient, _recorded(quotient.numerator)) or _divided(quotient)
     return quotient.finished
+
+
+def _divided(quotient: Quotient) -> Tensor:
+    """One that is no normalisation."""
+    if quotient.numerator is None:
+        return curves.CURVES["sqrt"](quotient.variance)
+    result = apply("multiply", curves.CURVES["rsqrt"](quotient.variance), quotient.numerator)
+    return recorded(apply("add", result, quotient.offset))
+
+
+def _built(last: Term) -> Tensor | None:
+    """A formula that is no one activation, if each of its operators can be run by itself."""
+    for term in _terms(last, _root(last)):
+        operands = tuple(_made(value) or value for value in term.operands)
+        if not (_made(term) or any(isinstance(value, Term) for value in operands)):
+            term.built.extend(filter(None, [_by_itself(term.name, term.function, operands)]))
+    return _made(last)
+
+
+def _made(value: Any) -> Tensor | None:
+    return _recorded(value) or (value.built[0] if isinstance(value, Term) and value.built else None)
+
+
+def _by_itself(name: str, function: Callable[..., Any], operands: tuple[Any, ...]) -> Tensor | None:
+    if tensor := _affine_or_clip(name, operands) or _of_two_tensors(name, operands):
+        return tensor
+    match name, operands:
+        case _, [Tensor() as x] if isinstance(function, Activation):
+            return x.activate(function)
+        case _, [Tensor() as x] if name in curves.CURVES:
+            return curves.CURVES[name](x)
+        case "divide", [x, Tensor() as y]:
+            return curves.quotient(x, y)
+        case "power", [Tensor() as x, np.ndarray() as exponents]:
+            return curves.power(x, exponents)
+        case "power", [np.ndarray() as base, Tensor() as x] if np.all(base > 0):
+            return curves.CURVES["exp"](x.scaled(np.log(base)))
+    return None
 
 
 def _recorded(value: Any) -> Tensor | None:
@@ -185,11 +251,9 @@ def _term(name: str, function: Callable[..., Any], operands: tuple[Any, ...], te
         operands = _with_multiples_traced(operands)
         parent = _common_ancestor(operands)
     if parent is None:
-        if tensor := tensor or _of_two_tensors(name, operands):
+        if tensor := tensor or _by_itself(name, function, tuple(recorded(x) if varies(x) else x for x in operands)):
             return tensor
-        for operand in filter(varies, operands):
-            recorded(operand)
-        raise QffError(f"{name} between two layers' values cannot be run; qff has sums, products and maxima")
+        raise QffError(f"{name} between two layers' values cannot be run; qff has sums, products, quotients and maxima")
     term = Term(name, function, operands, parent, _like(next(filter(varies, operands))), tensor)
     return term if tensor else replace(term, tensor=_recognised(term) or _of_two_tensors(name, operands))
 
@@ -201,11 +265,11 @@ def _of_two_tensors(name: str, operands: tuple[Any, ...]) -> Tensor | None:
             y = y.scaled(1 if name == "add" else -1)
             return spellings.blend(x, y) or spellings.blend(y, x) or x.plus(y)
         case "multiply", [Tensor() as x, Tensor() as y]:
-            return x.times(y)
+            return curves.product(x, y)
         case "square", [Tensor() as x]:
-            return x.times(x)
+            return curves.product(x, x)
         case "power", [Tensor() as x, np.ndarray() as exponent] if np.all(exponent == 2):
-            return x.times(x)
+            return curves.product(x, x)
         case "maximum" | "minimum", [Tensor() as x, Tensor() as y]:
             sign = 1 if name == "maximum" else -1
             both = rearrange(lambda parts: np.stack([np.atleast_1d(part) for part in parts], -2), [x, y])
@@ -266,6 +330,8 @@ def _recognised(term: Term) -> Tensor | None:
     parts = _terms(term, root)
     if any(part.name in ("equal", "not_equal") and part.operands[0] is not part.operands[1] for part in parts):
         return None  # It singles out a value that rounding can keep every probe from meeting.
+    if any(part.name in ("sin", "cos") for part in parts):
+        return None  # No activation has one, and the probes are too far apart for it.
 
     def values_at(points: Floats, count: int = len(parts)) -> dict[Any, Floats]:
         values: dict[Any, Floats] = {root: points}

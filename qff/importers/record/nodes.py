@@ -98,6 +98,14 @@ class Multiplied(Elementwise):
 
 
 @dataclass(frozen=True, eq=False)
+class Squared(Elementwise):
+    """``sum(weights * reads ** 2) + constant``, along the first axis. Only the fold makes these."""
+
+    weights: Floats
+    constant: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class Activated(Elementwise):
     activation: Activation | Bounds
 
@@ -186,6 +194,7 @@ class Record:
         self.carried: list[Ints] = []  # Cells that a recurrence hands to its next step, if it has one.
         self.input_shape: tuple[int, ...] | None = ()  # Without the batch. It is empty if flat, and None for several.
         self.timed: Ints | None = None  # The cells that the first convolution or recurrence reads, step by step.
+        self.series: list[Ints] = []  # Each is (series, samples): the cells that a DFT or a reduction treats alike.
         self._values_held = self._weights = 0
         self._sums: dict[Any, Values] = {}
 

@@ -9,7 +9,7 @@ import numpy as np
 from qff import limits
 from qff.errors import QffError
 from qff.importers.record import spellings, windows
-from qff.importers.record.formulas import Term, apply, recorded, varies
+from qff.importers.record.formulas import Complex, Term, apply, recorded, varies
 from qff.importers.record.scores import Scores
 from qff.importers.record.tensor import EmptyTensorError, rearrange
 from qff.importers.refusals import unsupported
@@ -30,6 +30,10 @@ def widened(array: Any) -> Any:
 
 def move(function: Callable[[list[Any]], Any], parts: Sequence[Any]) -> Any:
     """Apply a function that only moves values about, such as a reshape, a slice or a concatenation."""
+    if all(isinstance(part, Complex) for part in parts):
+        return Complex(
+            move(function, [part.real for part in parts]), move(function, [part.imaginary for part in parts])
+        )
     if len(parts) == 1 and (label := as_label(parts[0])):
         is_several = label.rule == "threshold" and recorded(label.values).width > 1
         return replace(label, values=move(function, [label.values])) if is_several else label
@@ -62,6 +66,20 @@ def reduce(kind: str, value: Any, axes: Any, keeps_axes: bool) -> Any:
         return getattr(np, kind)(value, None if axes is None else tuple(np.ravel(axes)), keepdims=keeps_axes)
     result = windows.reduce(kind, recorded(value), axes, keeps_axes)
     return np.zeros(result.shape) if spellings.is_mean_of_deviations(result) else result
+
+
+def norm(value: Any, order: float, axes: Any, keeps_axes: bool) -> Any:
+    """Of the vectors along these axes."""
+    if order == 2:
+        return apply("sqrt", reduce("sum", apply("square", value), axes, keeps_axes))
+    if order in (1, np.inf):
+        return reduce("sum" if order == 1 else "max", apply("abs", value), axes, keeps_axes)
+    raise QffError(f"a norm of order {order} cannot be run; qff has those of order 1, 2 and infinity")
+
+
+def variance(value: Any, axes: Any, keeps_axes: bool) -> Any:
+    deviations = apply("subtract", value, reduce("mean", value, axes, keeps_axes=True))
+    return reduce("mean", apply("square", deviations), axes, keeps_axes)
 
 
 def matmul(left: Any, right: Any) -> Any:

@@ -15,7 +15,7 @@ _NEARBY = np.concatenate([-_STEPS, [0.0], _STEPS])
 _MAX_BREAKPOINTS = 32
 _MAX_CROSSINGS = 1024  # Neurons with constants of their own each count.
 _TOLERANCE = 3e-5  # Wide enough for constants in float16, and 15 times below the gap between the two GELUs.
-_CURVES = ("tanh", "sigmoid", "silu", "softplus", "gelu", "gelu_tanh")
+_CURVES = ("tanh", "sigmoid", "silu", "softplus", "gelu", "gelu_tanh", "mish", "hard_swish", "softsign")
 
 
 def with_breakpoints(gaps: Sequence[Callable[[Floats], Floats]]) -> Floats | None:
@@ -64,6 +64,8 @@ def match(tensor: Tensor, z: Floats, result: Floats) -> Tensor | None:
         rounding = 1e-9 * np.abs(scale * z) + 1e-13 * (np.abs(offset) + np.abs(scale))
         if np.any(np.abs(offset + scale * positive + slope * negative - result) > rounding):
             return None
+        if np.all(_rounded(slope / scale) == -1):
+            return tensor.activate(Activation("abs")).scaled(scale, offset)
         return tensor.prelu(np.broadcast_to(_rounded(slope / scale), tensor.width)).scaled(scale, offset)
     if (fit := _fit(result, positive, np.expm1(negative))) and np.ptp(alpha := _rounded(fit[2] / fit[1])) == 0:
         return tensor.activate(Activation("elu", (alpha[0],))).scaled(fit[1], fit[0])

@@ -7,7 +7,6 @@ import numpy as np
 
 from qff import limits
 from qff.arrays import Floats, Ints
-from qff.errors import QffError
 from qff.importers.record.nodes import Activated, Added, Multiplied, Node, Normalised, Record, Summed, Values
 from qff.importers.record.tensor import Tensor
 
@@ -35,7 +34,7 @@ def blend(product: Tensor, other: Tensor) -> Tensor | None:
 
 @dataclass(eq=False)
 class Quotient:
-    """``numerator / sqrt(variance) + offset``, with the variance a mean of squares. It is on its way to a LayerNorm.
+    """``numerator / sqrt(variance) + offset``, with the variance a mean of squares. It may become a LayerNorm.
 
     Exporters spread the division over a sum, so only the finished numerator can be matched with what was squared.
     """
@@ -88,27 +87,24 @@ def continued(name: str, operands: tuple[Any, ...], apply: Any) -> Quotient | No
     return None
 
 
-def normalised(quotient: Quotient, numerator: Tensor | None) -> Tensor:
-    """The finished layer, with its gain and bias."""
-    refusal = QffError(
-        "a square root that is not part of a layer normalisation, (x - mean) / sqrt(variance + epsilon), cannot be run"
-    )
+def normalised(quotient: Quotient, numerator: Tensor | None) -> Tensor | None:
+    """The finished layer, with its gain and bias, if it is one."""
     if numerator is None or numerator.shape != quotient.shape:
-        raise refusal
+        return None
     variance = quotient.variance.moved(lambda cells: np.broadcast_to(cells, numerator.shape))
     record, squares = variance.record, _squares(variance.record, variance.values)
     if squares is None or numerator.width * squares.places.shape[1] > limits.MAX_RECORDED_VALUES:
-        raise refusal
+        return None
     deviations, places, weight = squares
     epsilon = variance.values.offset / weight
     if len(deviations) != numerator.width or not (np.all(weight > 0) and np.ptp(epsilon) == 0 and epsilon[0] >= 0):
-        raise refusal
+        return None
     # Each value must be among those that its own variance was taken over, and those must be the same for all of them.
     groups = places[np.sort(np.unique(variance.values.cells, return_index=True)[1])]
     own = (places == np.arange(numerator.width)[:, None]).sum(axis=1) == 1
     gain = _gain(record, deviations, numerator.values)
     if gain is None or groups.size != numerator.width or not own.all():
-        raise refusal
+        return None
     uncentred = _before_centring(record, deviations[groups])
     node = Normalised(
         (deviations[groups] if uncentred is None else uncentred)[:, None], uncentred is not None, float(epsilon[0])

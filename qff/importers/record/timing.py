@@ -1,10 +1,12 @@
-"""Where time lies in a model's one input."""
+"""Where time lies in a model's inputs."""
 
 import numpy as np
 
 from qff.arrays import Ints
 from qff.importers.record.nodes import Elementwise, Record, Windowed
 from qff.importers.record.tensor import Tensor
+
+_SHORTEST_SERIES = 16
 
 
 def note_axis(x: Tensor, axis: int) -> None:
@@ -33,12 +35,21 @@ def window(record: Record) -> Ints | None:
     return inputs.reshape(-1 if steps else len(inputs), 1 if steps else -1)
 
 
-def _inputs_behind(record: Record, cells: Ints) -> Ints:
+def series(record: Record) -> tuple[Ints, ...]:
+    """Sets of inputs that a feature treats alike, such as the samples of one DFT."""
+    long = (cells for each in record.series if each.shape[1] >= _SHORTEST_SERIES for cells in each)
+    found = (_inputs_behind(record, cells, through_layers=False) for cells in long)
+    return tuple(inputs for inputs in found if len(inputs))
+
+
+def _inputs_behind(record: Record, cells: Ints, through_layers: bool = True) -> Ints:
     """In order. What is broadcast into a sum or a product, such as the window's mean, is passed over."""
     cells = np.unique(cells)
     while len(cells) and (number := record.owner(cells[-1])):
         node, is_own = record.nodes[number], cells >= record.starts[number]
         index, cells = cells[is_own] - record.starts[number], cells[~is_own]
+        if isinstance(node, Windowed) and not through_layers:
+            return cells[:0]
         if isinstance(node, Elementwise | Windowed):
             read = node.read_by(index).cells
             if isinstance(node, Elementwise) and read.ndim > 1:

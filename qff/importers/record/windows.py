@@ -118,6 +118,8 @@ def reduce(kind: str, x: Tensor, axes: ArrayLike | None, keeps_axes: bool) -> Te
     if x.batch > 1 or channels > limits.MAX_WIDTH:
         channels = x.shape[rest[-1]] if rest and rest[-1] else 1
     result = x.moved(lambda cells: cells.transpose(*rest, *chosen).reshape(-1, channels, taps).swapaxes(1, 2))
+    if taps > 1:
+        x.record.series.append(result.windows(taps, channels).cells.swapaxes(1, 2).reshape(-1, taps))
     if taps > 1 and kind in ("max", "min"):
         sign = 1 if kind == "max" else -1
         result = largest(result.scaled(sign)).scaled(sign)

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qff.arrays import Ints
+from qff.arrays import Floats, Ints
 from qff.program.stages.stage import LARGEST_CODE, Result, WritesMemory, require
+from uqff.graph import OCTAVE_BITS
 from uqff.layout import CLIPPED, TABLE_FRACTION_BITS
 
 NO_TAIL = 31
+OCTAVE = 1 << OCTAVE_BITS + TABLE_FRACTION_BITS  # The positions that each doubling of the value takes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +20,8 @@ class Curve(WritesMemory):
     A value below 0 becomes 0. A ``table``, if there is one, is then interpolated, with ``2**TABLE_FRACTION_BITS``
     values to a segment, and continues past its end with slope ``2**-tail_shift``. The resulting level is limited to
     ``top``, and the code is ``level - centre``. A limit that is not the activation's own raises ``CLIPPED``.
+
+    With ``by_octaves``, the value's position in the table is its exponent and mantissa. Otherwise it is the value.
     """
 
     top: int = 65535
@@ -26,16 +30,20 @@ class Curve(WritesMemory):
     flag_above: bool = True
     table: Ints | None = None  # Levels 0..top, one more than there are segments.
     tail_shift: int = NO_TAIL
+    by_octaves: bool = False
 
     def levels(self, values: Ints) -> Ints:
         """The levels before ``top`` limits them."""
-        values = np.maximum(values, 0)
+        return self.levels_at(octave_positions(np.maximum(values, 0)) if self.by_octaves else values)
+
+    def levels_at(self, positions: Ints) -> Ints:
+        positions = np.maximum(positions, 0)
         if self.table is None:
-            return values
-        inside = np.minimum(values, ((len(self.table) - 1) << TABLE_FRACTION_BITS) - 1)
+            return positions
+        inside = np.minimum(positions, ((len(self.table) - 1) << TABLE_FRACTION_BITS) - 1)
         index, fraction = inside >> TABLE_FRACTION_BITS, inside & ((1 << TABLE_FRACTION_BITS) - 1)
         rise = (np.diff(self.table)[index] * fraction + (1 << (TABLE_FRACTION_BITS - 1))) >> TABLE_FRACTION_BITS
-        return self.table[index] + rise + ((values - inside) >> self.tail_shift)
+        return self.table[index] + rise + ((positions - inside) >> self.tail_shift)
 
     def run(self, operand: Ints) -> Result:
         levels, each_row = self.levels(operand), tuple(range(1, operand.ndim))
@@ -53,3 +61,15 @@ class Curve(WritesMemory):
         if self.table is None or self.tail_shift < NO_TAIL:
             return -self.centre, self.top - self.centre
         return -self.centre, min(self.top, int(self.table.max())) - self.centre
+
+
+def octave_positions(values: Ints) -> Ints:
+    """Of values from 0. The first two octaves of positions have a segment for each value."""
+    octave = np.frexp(values >> OCTAVE_BITS + 1)[1].astype(np.int64)
+    return octave * OCTAVE + (values << TABLE_FRACTION_BITS >> octave)
+
+
+def octave_values(positions: Ints) -> Floats:
+    """The reverse, as real numbers."""
+    octave = np.maximum(positions // OCTAVE - 1, 0)
+    return (positions - octave * OCTAVE) * 2.0 ** (octave - TABLE_FRACTION_BITS)

@@ -7,7 +7,7 @@ import numpy as np
 from qff.arrays import Flags, Floats, Ints
 from qff.program import Scale
 from qff.program.stages import Curve
-from qff.program.stages.curve import NO_TAIL
+from qff.program.stages.curve import NO_TAIL, OCTAVE, octave_positions, octave_values
 from qff.program.stages.stage import SMALL_INT
 from qff.proof.sound.forms import Paired
 from qff.proof.sound.pairing import PairedLayer
@@ -44,24 +44,31 @@ class CurveError:
         self._curve, self.shape, self._before = curve, shape_of(layer.exact.activation), before
         self._end = max(((len(table) - 1) << TABLE_FRACTION_BITS) - 1, 0)  # Where the tail starts.
         self._tail_shift = 0 if curve.table is None else curve.tail_shift
-        at_top = self._end + ((curve.top - int(curve.levels(np.array(self._end)))) << self._tail_shift)
-        self._unflagged = (
-            0 if curve.flag_below else -np.inf,
-            at_top + (1 << self._tail_shift) - 1 if curve.flag_above else np.inf,
-        )
+        at_top = self._end + ((curve.top - int(curve.levels_at(np.array(self._end)))) << self._tail_shift)
+        last = int(octave_positions(np.array(SMALL_INT))) if curve.by_octaves else SMALL_INT
+        past_top = self._values(np.array(min(at_top + (1 << self._tail_shift), last + 1)))
+        self._unflagged = (0 if curve.flag_below else -np.inf, np.ceil(past_top) - 1 if curve.flag_above else np.inf)
         self._levels = Span(np.array(table.min(), float), np.array(curve.top, float)).scaled(after.step, after.zero)
 
         # Outer segments grow from short ones, so that a slight overshoot of a limit costs only a slight error.
         joints = np.arange(len(table) - 1) << TABLE_FRACTION_BITS
         tail = self._end + (_LENGTHS << self._tail_shift)
         knots = np.concatenate([-_LENGTHS, joints, [self._end, at_top], tail, at_top + _LENGTHS])
-        self._knots = np.unique(np.minimum(knots, SMALL_INT))
+        octaves = np.arange(0, last, OCTAVE) if curve.by_octaves else knots
+        self._positions = np.unique(np.minimum(np.append(knots, octaves), last))
+        self._knots = self._values(self._positions)
 
         scales = np.stack([before.step, before.zero, after.step, after.zero], axis=1)
         distinct, self._kind = np.unique(scales, axis=0, return_inverse=True)
         chunks = np.array_split(distinct, min(len(distinct), 1 + len(distinct) * len(self._knots) // _CELLS_AT_ONCE))
         low, high = np.concatenate([self._segments(table, chunk) for chunk in chunks], axis=1)
         self._least, self._most = _runs(np.minimum, low), _runs(np.maximum, high)
+
+    def _values(self, positions: Ints) -> Floats:
+        """Between two knots, a value's position is a straight line, rounded down."""
+        if not self._curve.by_octaves:
+            return positions.astype(np.float64)
+        return np.where(positions > 0, octave_values(positions), positions)
 
     def activated(self, before: Paired) -> Activated:
         reached = self._integers(before.board)
@@ -74,7 +81,10 @@ class CurveError:
         exact = value.span.within(board.minus(error.span))
         slopes, chord = shape.slopes(exact.hull(board)), shape.chord(exact)
         value = value.times(chord).shifted(shape.strays(exact, chord)).within(shape.image(exact))
-        error = error.times_any(slopes).shifted(self.over(allowed)).within(self._levels.minus(value.span))
+        carried = error.times_any(slopes)
+        if (most := shape.most_apart(exact.hull(board), error.span.size)) is not None:
+            carried = carried.within(Span(-most, most)).or_span()
+        error = carried.shifted(self.over(allowed)).within(self._levels.minus(value.span))
         return Activated(Paired(value, error), slopes, may_clip, must_clip)
 
     def _integers(self, values: Span) -> Span:
@@ -95,18 +105,21 @@ class CurveError:
 
     def _segments(self, table: Ints, scales: Floats) -> Span:
         step, zero, rise, base = scales.T[..., None]
-        starts, ends = self._knots[:-1], self._knots[1:]
-        levels = np.minimum(self._curve.levels(self._knots), self._curve.top)
+        starts, (first, last) = self._positions[:-1], (self._knots[:-1], self._knots[1:])
+        levels = np.minimum(self._curve.levels_at(self._positions), self._curve.top)
         flat, in_table = levels[:-1] == levels[1:], starts < self._end
         table_slopes = np.diff(table, append=0)[np.clip(starts >> TABLE_FRACTION_BITS, 0, len(table) - 1)]
         slopes = np.where(flat, 0, np.where(in_table, table_slopes / 2**TABLE_FRACTION_BITS, 2.0**-self._tail_shift))
         pairs = zip(interpolation_rounding(), shift_rounding(np.array(self._tail_shift)), strict=True)
         rounding = Span(*(np.where(flat, 0, np.where(in_table, inside, beyond)) for inside, beyond in pairs))
+        pace = np.diff(self._positions) / (last - first)  # Positions for each value.
+        lost = Span.between(0 * slopes, slopes * position_rounding(pace))
+        rounding = Span(rounding.low + lost.low, rounding.high + lost.high)
 
         # In real units the segment is the line `slope * z + intercept`, and the activation strays from that.
-        slope = slopes * rise / step
-        z = Span(starts.astype(float), ends.astype(float)).scaled(step, zero)
-        intercept = rise * levels[:-1] + base - slope * (step * starts + zero)
+        slope = slopes * pace * rise / step
+        z = Span(first, last).scaled(step, zero)
+        intercept = rise * levels[:-1] + base - slope * (step * first + zero)
         size = np.abs(rise) * levels[:-1] + np.abs(base) + np.abs(slope) * (z.size + 2 * np.abs(zero))
         return rounding.scaled(rise, intercept).padded(slack(size)).minus(self.shape.strays(z, slope))
 
@@ -114,6 +127,11 @@ class CurveError:
 def interpolation_rounding() -> tuple[float, float]:
     """A table's level, less the exact point between its two entries."""
     return -0.5, 0.5
+
+
+def position_rounding(pace: Floats) -> Floats:
+    """Where several values share a position, that lies up to this far from the straight line."""
+    return np.minimum(pace - 1, 0)
 
 
 def _runs(extreme: np.ufunc, values: Floats) -> Floats:

@@ -162,6 +162,13 @@ class Forms:
         rest = Span.around(-ours.middle * theirs.middle, ours.half * theirs.half + slack(ours.size * theirs.size))
         return self.times(theirs.middle).plus(other.times(ours.middle)).shifted(rest).within(ours.times(theirs))
 
+    def square(self) -> "Forms":
+        """As a product, but ``(x - a) ** 2`` is never negative, and nor is the result."""
+        span, margin = self.span, slack(self.span.size**2)
+        rest = Span(-(span.middle**2), span.half**2 - span.middle**2).padded(margin)
+        image = Span(np.clip(0, *span) ** 2, span.size**2).padded(margin)
+        return self.times(2 * span.middle).shifted(rest).within(image)
+
     def tightened(self) -> "Forms":
         """The same forms, with the span and size that their terms give."""
         reach = sum(np.abs(own).sum(axis=0) for own in self.terms.values()) + self.radius

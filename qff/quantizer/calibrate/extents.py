@@ -18,6 +18,9 @@ UNIFORM_HEADROOM = 1.5  # The same for rows across the ranges. Their corners get
 MOST_WHEN_STEADY = 8.0  # The same for a state that keeps growing while the inputs stand still, anywhere.
 SLACK = 1.06  # Room for the quantizer's own error past a bound that inputs can reach.
 TIGHT_SHARE = 0.15  # What tight layers keep of the room beyond the calibration rows and their mixtures.
+MOST_FOR_EXP = 32.0  # Times its greatest result on typical rows.
+POLE_HEADROOM = 4.0  # Times below the least value on typical rows.
+GUARDED_LOG_HEADROOM = 256.0  # The same for a logarithm that the model keeps from its pole.
 _LARGEST = 1e30
 _STEADY_SAMPLES = 16  # From each run.
 
@@ -27,6 +30,7 @@ class Extent(NamedTuple):
 
     proven: Interval  # No input inside the ranges takes the float network past it.
     wanted: Interval
+    floor: Floats  # The least value that a steep activation should answer. A root's is negative if its value can be.
 
     def padded(self, margin: Floats) -> "Extent":
         return self._replace(wanted=Interval(self.wanted.low - margin, self.wanted.high + margin))
@@ -53,8 +57,9 @@ def layer_extents(
     limits = network.intervals(Interval(np.append(low, -any_state), np.append(high, any_state)))
     extents = []
     for index, layer in enumerate(network.layers):
-        proven = _by_neuron(layer, np.nan_to_num(limits[index], nan=np.inf).clip(-1e200, 1e200)).stretched(SLACK)
-        rows = _hull(typical[index], seen[index], mixed[index]).stretched(SLACK)
+        possible = _by_neuron(layer, np.nan_to_num(limits[index], nan=np.inf).clip(-1e200, 1e200))
+        usual = _hull(typical[index], seen[index], mixed[index])
+        proven, rows = possible.stretched(SLACK), usual.stretched(SLACK)
         wanted = _hull(
             rows,
             typical[index].stretched(TYPICAL_HEADROOM),
@@ -63,14 +68,28 @@ def layer_extents(
             kicked[index].stretched(SLACK),
         )
         wanted = Interval(*np.clip(wanted, *proven))
+        if layer.activation.name == "exp":  # Its headroom is in its result.
+            reached = _hull(usual, uniform[index], corners[index], kicked[index]).high + np.log(SLACK)
+            highest = usual.high + np.clip(reached - usual.high, *np.log([TYPICAL_HEADROOM, MOST_FOR_EXP]))
+            rows, wanted = (Interval(each.low, np.minimum(each.high, highest)) for each in (rows, wanted))
         if headroom.tightens_layers:
             wanted = _drawn_in(wanted, rows)
         if samples.sequences:
             wanted = _hull(
                 wanted, Interval(*np.clip(steady[index].stretched(UNIFORM_HEADROOM), *rows.stretched(MOST_WHEN_STEADY)))
             )
-        extents.append(Extent(*(_tied(layer, interval, ties[index]) for interval in (proven, wanted))))
+        proven, wanted = (_tied(layer, interval, ties[index]) for interval in (proven, wanted))
+        extents.append(Extent(proven, wanted, ties[index].extreme(np.minimum, _floor(layer, possible, usual))))
     return extents
+
+
+def _floor(layer: Layer, possible: Interval, usual: Interval) -> Floats:
+    """Near a pole, any error in the value swamps the result, so the board flags what lies far below the rows."""
+    power = layer.activation.smooth and layer.activation.smooth.power
+    if power is None or power > 0:
+        return possible.low
+    headroom = np.where((power == 0) & (possible.low > 0), GUARDED_LOG_HEADROOM, POLE_HEADROOM)
+    return np.max([possible.low / 2, possible.stretched(SLACK).low, usual.low / headroom], axis=0)
 
 
 def _spans(network: Network, rows: Floats) -> list[Interval]:

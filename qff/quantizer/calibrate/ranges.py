@@ -153,7 +153,8 @@ def _clipped(rows: Floats, low: Floats, high: Floats) -> Floats:
 
 
 def _derived(network: Network, rows: Floats, ties: Ties) -> tuple[Floats, Floats]:
-    """Inputs that share a scale share a range too, from each row's least and greatest of them."""
+    """Inputs that share a scale or a signal share a range, from each row's least and greatest of them."""
+    ties = ties.joined(network.series)
     if ties.groups.max() + 1 == network.inputs:
         return derive_ranges(rows, network.chain_weights)
     extremes = np.vstack([ties.of_groups(which, rows) for which in (np.minimum, np.maximum)])

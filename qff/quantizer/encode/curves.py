@@ -13,6 +13,8 @@ from qff.quantizer.calibrate.extents import Extent
 from qff.quantizer.decimals import preferred, round_down
 from qff.quantizer.encode.encoding import Encoding
 from qff.quantizer.encode.equalise import Readers, equalised
+from qff.quantizer.encode.octaves import steep_curve
+from qff.quantizer.encode.spanning import SPANNING
 from qff.quantizer.encode.tables import SEGMENT, smooth_curve, tailed_table
 from qff.quantizer.fit.rescale import least_step
 
@@ -33,7 +35,9 @@ def encode_activation(
         return _ramp(ramp, extent, reach, deviation, readers)
     if activation.name == "leaky_relu":
         return _leaky(activation, extent, reach, deviation, readers)
-    return smooth_curve(activation, extent, reach, readers.top)
+    if activation.is_steep:
+        return steep_curve(activation, extent, reach, readers.top)
+    return SPANNING.get(activation.name, smooth_curve)(activation, extent, reach, readers.top)
 
 
 def _ramp(ramp: Ramp, extent: Extent, reach: Interval, deviation: Floats, readers: Readers) -> Encoding:

@@ -70,3 +70,9 @@ class Readership:
 
 def _code_bits(columns: int, mean_byte: int) -> int:
     return 1 + math.floor(math.log2(SMALL_INT / (mean_byte * columns)))
+
+
+def spectra(network: Network) -> set[int]:
+    """The layers whose squares a root or a logarithm reads. With 8-bit weights, loud bins leak into quiet ones."""
+    powers = (layer for layer in network.layers if isinstance(layer.operation, Product) and layer.operation.squares)
+    return {part.source for layer in powers if layer.activation.is_steep for part in layer.view.parts}

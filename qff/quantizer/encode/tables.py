@@ -43,7 +43,7 @@ def _saturating(activation: Activation, half: float, low: float, least: float, t
     # Even, so that the middle is a level. 65,528 x 8,193 is 2**29 to 8 digits, which lets Finish reach 1 exactly.
     levels = top + 1 - max(2, (top + 1) >> 13)
     knots = np.linspace(-1, 1, segments + 1) * (segments // 2 * SEGMENT * step)
-    table = np.rint((_knot_values(activation, knots) - low) / (1 - low) * levels).clip(0, levels).astype(np.int64)
+    table = np.rint((knot_values(activation, knots) - low) / (1 - low) * levels).clip(0, levels).astype(np.int64)
     table[0], table[-1] = 0, levels
     curve = Curve(top, (top + 1) // 2, flag_above=False, table=table)
     return Encoding(curve, _scale(step, knots[0]), _scale((1 - low) / levels, low))
@@ -87,12 +87,12 @@ def tailed_table(activation: Activation, step: float, shift: int, first: int, la
     fine = step / 2**shift
     # The tail floors, so the knots sit about half a level early, which makes it round to nearest.
     knots = (np.arange(first, last + 1) * SEGMENT + 1 - (2**shift - 1) / 2) * fine
-    levels = np.rint(_knot_values(activation, knots) / step)
+    levels = np.rint(knot_values(activation, knots) / step)
     levels[-1] = np.rint(activation(np.array([last * SEGMENT * fine]))[0] / step)
     return (levels - levels.min()).astype(np.int64), _scale(fine, knots[0]), float(levels.min() * step)
 
 
-def _knot_values(activation: Activation, knots: Floats) -> Floats:
+def knot_values(activation: Activation, knots: Floats) -> Floats:
     """A chord lies to one side of a curve. Moving each knot by two thirds of that gap leaves no mean error."""
     values = activation(knots)
     if activation.name == "leaky_relu":

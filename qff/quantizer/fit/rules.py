@@ -17,6 +17,8 @@ from qff.quantizer.fit.rescale import exact_rescale
 from qff.quantizer.fit.task import Task
 
 _MULTIPLIERS = np.arange(128, 256)[:, None]  # Short, because the total gives up as many bits.
+_SHORTER_MULTIPLIERS = np.arange(1, 256)[:, None]  # For a steep activation, which needs the low bits too.
+_SMALL_SHARE = 0.05  # Of the samples.
 _LARGEST_WEIGHT = LARGEST_CODE - 1
 _LARGEST_FLOOR = 1 << 28
 
@@ -32,9 +34,18 @@ class FitRule(NamedTuple):
     own_scale: Callable[[Any, Scale], Scale] | None = None
 
 
+class _Aim(NamedTuple):
+    """Before a steep activation it is the small values that must be right, and otherwise their mean."""
+
+    exact: Floats  # What the float operation gives for the codes of the typical samples.
+    at_zero: Floats | None = None  # Before a steep activation: what it gives where every term is 0.
+    addends: int = 0
+
+
 def _fit_sum(operation: operations.Sum, task: Task, before: Scale) -> stages.Sum:
     gains = operation.weights * task.code_scale.step / before.step
-    weights, rescale = _whole_weights(gains, np.abs(task.code_bounds).max(axis=0), task.codes, _exact(task, before))
+    sizes = np.abs(task.code_bounds).max(axis=0)
+    weights, rescale = _whole_weights(gains, sizes, task.codes, _aim(operation, task, before))
     return stages.Sum(weights, rescale, windows=task.windows)
 
 
@@ -51,7 +62,7 @@ def _fit_product(operation: operations.Product, task: Task, before: Scale) -> st
     sizes = np.abs(bounds).max(axis=0)
     sizes[: count // 2] = LARGEST_CODE**2 >> PRODUCT_SHIFT
     sizes = np.delete(sizes, slice(count // 2, count), axis=0)
-    whole, rescale = _whole_weights(gains / before.step, sizes, terms(task.codes), _exact(task, before))
+    whole, rescale = _whole_weights(gains / before.step, sizes, terms(task.codes), _aim(operation.rest, task, before))
     return stages.Product(shifts, offsets, whole[: count // 2], whole[count // 2 :], rescale, windows=task.windows)
 
 
@@ -67,26 +78,39 @@ def _factors(origins: Floats, bounds: Ints) -> tuple[Ints, Ints]:
     return least, offsets[least, np.arange(len(least))].astype(np.int64)
 
 
-def _exact(task: Task, before: Scale) -> Floats:
-    """The values that the float operation gives for the codes of the typical samples."""
+def _aim(addends: operations.Sum, task: Task, before: Scale) -> _Aim:
     windows = task.code_scale.real(task.codes[: task.typical, None])
-    return (task.layer.operation.forward(windows)[:, 0] - before.zero) / before.step
+    exact = (task.layer.operation.forward(windows)[:, 0] - before.zero) / before.step
+    if not task.layer.activation.is_steep:
+        return _Aim(exact)
+    zeros = task.code_scale.zero[len(task.code_scale.zero) - len(addends.weights) :]
+    return _Aim(exact, (addends.forward(zeros[None, None])[0, 0] - before.zero) / before.step, len(addends.weights))
 
 
-def _whole_weights(gains: Floats, sizes: Ints, terms: Floats | Ints, exact: Floats) -> tuple[Ints, stages.Rescale]:
+def _whole_weights(gains: Floats, sizes: Ints, terms: Floats | Ints, aim: _Aim) -> tuple[Ints, stages.Rescale]:
     """For a sum of ``gains * terms``, whose terms are at most ``sizes``. Tries each multiplier, and keeps the best."""
     room = np.minimum(
         (SMALL_INT - 2 * sizes.sum(axis=0)) / np.maximum((np.abs(gains) * sizes).sum(axis=0), 2.0**-20),
         _LARGEST_WEIGHT / np.maximum(np.abs(gains).max(axis=0), 2.0**-35),
     )
-    shifts = np.maximum(np.floor(np.log2(room * _MULTIPLIERS)), 0)
-    units = _MULTIPLIERS / 2**shifts
-    errors = [(np.abs(np.rint(gains / unit) * unit - gains) * sizes).sum(axis=0) for unit in units]
-    best = np.argmin(errors, axis=0), np.arange(gains.shape[1])
+    exact, channels = aim.exact, np.arange(gains.shape[1])
+    multipliers = _MULTIPLIERS if aim.at_zero is None else _SHORTER_MULTIPLIERS
+    shifts = np.maximum(np.floor(np.log2(room * multipliers)), 0)
+    units = multipliers / 2**shifts
+    errors = np.array([(np.abs(np.rint(gains / unit) * unit - gains) * sizes).sum(axis=0) for unit in units])
+    if aim.at_zero is not None:  # A small value shrinks the weights' error, but not what the first shift drops.
+        reach = np.maximum((np.abs(gains) * sizes).sum(axis=0), 1)
+        small = np.abs(np.quantile(exact, _SMALL_SHARE, axis=0))
+        errors = (errors * small + multipliers * reach**2 / SMALL_INT) / reach
+    best = errors.argmin(axis=0), channels
     weights = np.rint(gains / units[best]).clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
-    offset = exact.mean(axis=0) - units[best] * (weights * terms[: len(exact)].mean(axis=0)).sum(axis=0)
+    if aim.at_zero is None:
+        offset = exact.mean(axis=0) - units[best] * (weights * terms[: len(exact)].mean(axis=0)).sum(axis=0)
+    else:  # Right where the products are 0, and the addends are those of the least sample.
+        missed = (gains - units[best] * weights) * terms[exact.argmin(axis=0), :, channels].T
+        offset = aim.at_zero + missed[len(missed) - aim.addends :].sum(axis=0)
     largest = (np.abs(weights) * sizes).sum(axis=0)
-    return weights.astype(np.int64), exact_rescale(_MULTIPLIERS[best[0], 0], shifts[best], offset, largest, 0)
+    return weights.astype(np.int64), exact_rescale(multipliers[best[0], 0], shifts[best], offset, largest, 0)
 
 
 def _fit_maximum(_: operations.Maximum, task: Task, __: Scale) -> stages.Maximum:

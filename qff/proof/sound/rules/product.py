@@ -50,10 +50,18 @@ class ProductRule(Rule):
         gains = self._exact.gains, self.board.gains, gain_error(self._exact, self.board)
         for index, (exact, board, drift) in enumerate(zip(*map(operand.everywhere, gains), strict=True)):
             left, right = (self._factor(operand, tap) for tap in (index, index + len(self.board.gains)))
-            product = left.value.product(right.value).or_span()
+            if self._is_square(operand, index):
+                product = left.value.square().or_span()
+            else:
+                product = left.value.product(right.value).or_span()
             value = value.plus(product.times(exact))
             error = error.plus(carried_error(left, right).times(board)).plus(product.times(drift))
         return Paired(value, error.shifted(Span(*map(operand.everywhere, self._rounding))))
+
+    def _is_square(self, operand: Operand, left: int) -> bool:
+        right, offsets = left + len(self.board.gains), self._exact.offsets
+        same_cells = np.array_equal(operand.cells[:, left], operand.cells[:, right])
+        return same_cells and np.array_equal(offsets[left], offsets[right])
 
     def _factor(self, operand: Operand, tap: int) -> Paired:
         (value, error), offset = operand.tap(tap), operand.everywhere(self._exact.offsets[tap])
