@@ -8,13 +8,16 @@ from uqff import layout
 from uqff.layout import Layout, Stage
 from uqff.native_graph import rooms
 
+LEAST_UQFF_BYTES = 8 << 10  # No back end keeps less.
 _NET_OVERHEAD_BYTES = 1000
 _PARSED_STAGE_BYTES = 52
 
 
-class UqffBytes(NamedTuple):
-    kept: int
-    compiling: int  # What stays is scattered over these, so a model's file may fit only after them.
+class HeapToStart(NamedTuple):
+    """Free bytes for importing uqff and loading a model's file."""
+
+    deployed: int
+    from_sources: int
 
 
 class StageCycles(NamedTuple):
@@ -76,6 +79,13 @@ def working_bytes(file: Layout) -> int:
     return outside + 4 * sum(file.widths())
 
 
-def uqff_bytes(file: Layout) -> UqffBytes:
-    """The heap for the modules that run this model in machine code, as tools/bench_memory.py found it."""
-    return UqffBytes(29 << 10, 56 << 10) if file.graph else UqffBytes(16 << 10, 48 << 10)
+def uqff_bytes(file: Layout) -> int:
+    """The heap that a deployed uqff keeps to run this model in machine code, as tools/bench_memory.py found it."""
+    return (26 if file.graph else 17) << 10
+
+
+def heap_to_start(file: Layout) -> HeapToStart:
+    """What uqff keeps is scattered over more than that, and a model's file may find room only after it."""
+    own = len(file.data) + working_bytes(file)
+    deployed, from_sources = (36, 56) if file.graph else (20, 48)
+    return HeapToStart(own + (deployed << 10), own + (from_sources << 10))

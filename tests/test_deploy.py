@@ -1,6 +1,5 @@
 """deploy and verify, against the Unix port on a pseudo-terminal."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -59,7 +58,7 @@ def on(flash, check, *arguments, **board_options):
         return check(*arguments, "--port", board.port)
 
 
-def update_library(monkeypatch, name="layout.py", addition=b"# A later release.\n"):
+def update_library(monkeypatch, name="layout.py", addition=b"LATER_RELEASE = 'later'\n"):
     files = deploy.library()
     monkeypatch.setattr(deploy, "library", lambda: files | {name: files[name] + addition})
 
@@ -83,8 +82,19 @@ def test_deploy_then_verify(models, flash):
             assert "Back end: viper" in printed
             assert "0 by the runs" in printed
         assert "slowest inference took" in fails("verify", models / name, "--port", board.port, "--rate", 1e9)
-    library = {f"uqff/{name}": source for name, source in deploy.library().items()}
-    assert contents(flash) == OWN_FILES | library | {path.name: path.read_bytes() for path in models.glob("*.qff")}
+    library = contents(flash / "uqff")
+    assert set(library) == {"__init__.mpy", "viper.py", "python.mpy", "decide.mpy"}
+    assert sum(map(len, library.values())) <= 24 * 1024
+    own = OWN_FILES | {path.name: path.read_bytes() for path in models.glob("*.qff")}
+    assert contents(flash) == own | {f"uqff/{name}": data for name, data in library.items()}
+
+
+def test_whole_sources_and_a_tailored_library_replace_each_other(models, flash):
+    for options in ([], ["--whole"], []):
+        on(flash, succeeds, "deploy", models / "thrust.qff", *options)
+        library = contents(flash / "uqff")
+        assert library == deploy.library() if options else {name for name in library if ".py" in name} == {"viper.py"}
+        assert thrust_after_restart(flash) == thrust_after_restart(flash, "oldest") == 1.8
 
 
 def test_verify_notices_another_model_and_a_wrong_bit(models, flash):
@@ -102,7 +112,7 @@ def test_an_update_keeps_files_of_the_user_inside_uqff(models, flash, monkeypatc
     update_library(monkeypatch)
     on(flash, succeeds, "deploy", models / "newer" / "thrust.qff")
     assert (flash / "uqff" / "notes.txt").read_text() == "mine"
-    assert (flash / "uqff" / "layout.py").read_text().endswith("A later release.\n")
+    assert b"LATER_RELEASE" in (flash / "uqff" / "__init__.mpy").read_bytes()
     assert thrust_after_restart(flash) == 17.7
 
 
@@ -110,7 +120,7 @@ def test_an_update_that_breaks_any_model_on_the_board_changes_nothing(models, fl
     on(flash, succeeds, "deploy", models / "it's counts.qff")
     (flash / "it's counts.qff").rename(flash / "logs" / "counts.qff")
     before = contents(flash)
-    update_library(monkeypatch, addition=b"COUNTS_OUT = FLOATS_OUT\n")
+    update_library(monkeypatch, "net.py", b"Net._self_test = lambda net: 1 / (not net._model.counts_in)\n")
     assert "logs/counts.qff, which is already on the board" in on(flash, fails, "deploy", models / "thrust.qff")
     assert contents(flash) == before
 
@@ -124,7 +134,7 @@ def test_a_model_that_was_broken_already_blocks_nothing(models, flash):
 def test_a_pulled_cable_leaves_a_working_set(models, flash, tmp_path, monkeypatch):
     on(flash, succeeds, "deploy", models / "thrust.qff")
     update_library(monkeypatch)
-    for sent in (300, 6000, 30000, 90000):
+    for sent in (300, 6000, 16000, 30000):
         cut = shutil.copytree(flash, tmp_path / f"cut{sent}")
         assert "check the cable" in on(cut, fails, "deploy", models / "newer" / "thrust.qff", power_for=sent)
         assert thrust_after_restart(cut) == 1.8
@@ -187,6 +197,7 @@ def test_verify_resets_a_model_with_state_before_each_sequence(flash, tmp_path):
         printed = succeeds("verify", model, "--port", board.port, "--rows", rows, "--sequence-column", "run")
     assert "All 6 rows match" in printed
     assert "0 by the runs" in printed
+    on(flash, succeeds, "deploy", model, "--whole")
     net = flash / "uqff" / "net.py"
     net.write_text(
         net.read_text() + "\n_reset = Net.reset\nNet.reset = lambda net: net._last_status[1] & 16 or _reset(net)\n"
@@ -202,24 +213,36 @@ def test_verify_sends_a_wide_row_in_parts(flash, tmp_path):
     assert "All 3 rows match" in on(flash, succeeds, "verify", tmp_path / "wide.qff", "--rows", tmp_path / "rows.npy")
 
 
-def test_a_lean_library_has_the_modules_for_graphs_only_while_one_is_there(models, flash, tmp_path):
+def test_uqff_keeps_the_stages_of_every_model_on_the_board(models, flash, tmp_path):
     quantized(graphs.cnn).save(tmp_path / "cnn.qff")
     for model, has_graph in [
         (models / "thrust.qff", False),
         (tmp_path / "cnn.qff", True),
-        (models / "thrust.qff", True),
+        (models / "it's counts.qff", True),
     ]:
-        assert "Flash is short" in on(flash, succeeds, "deploy", model, setup=with_free_blocks(300))
-        assert any((flash / "uqff").glob("*graph.py")) == has_graph
-        assert (flash / "uqff" / "viper.py").exists()
+        on(flash, succeeds, "deploy", model)
+        assert (flash / "uqff" / "viper_graph.py").exists() == has_graph
+        assert thrust_after_restart(flash) == 1.8
+    assert "bit for bit" in on(flash, succeeds, "verify", tmp_path / "cnn.qff")
 
 
 def test_short_flash_gets_a_lean_library_or_a_refusal(models, flash):
     assert "10,240 bytes of flash free" in on(flash, fails, "deploy", models / "thrust.qff", setup=with_free_blocks(20))
+    assert "leave out --whole" in on(
+        flash, fails, "deploy", models / "thrust.qff", "--whole", setup=with_free_blocks(99)
+    )
     assert contents(flash) == OWN_FILES
-    assert "Flash is short" in on(flash, succeeds, "deploy", models / "thrust.qff", setup=with_free_blocks(150))
-    assert not (flash / "uqff" / "thumb.py").exists()
+    assert "Flash is short" in on(flash, succeeds, "deploy", models / "thrust.qff", setup=with_free_blocks(60))
+    assert set(contents(flash / "uqff")) == {"__init__.mpy"}
     assert thrust_after_restart(flash) == 1.8
+
+
+def test_a_model_too_large_for_the_heap_is_refused_before_anything_is_sent(flash, tmp_path):
+    random_model(np.random.default_rng(0), [300, 400, 4], [8, 8], ["clamp", None]).save(tmp_path / "large.qff")
+    with SerialBoard(flash, setup="import gc; gc.collect(); taken = bytearray(gc.mem_free() - 120_000)") as board:
+        assert "bytes of heap to start" in fails("deploy", tmp_path / "large.qff", "--port", board.port)
+        assert board.received < 20_000
+    assert contents(flash) == OWN_FILES
 
 
 @pytest.mark.parametrize(("name", "cause"), [("thrust.bin", "must end in .qff"), ("a\\b.qff", "backslash")])
@@ -237,12 +260,18 @@ def test_no_board_or_several(models, monkeypatch, tmp_path):
     assert "cannot open" in fails("deploy", models / "thrust.qff", "--port", tmp_path / "absent")
 
 
-def test_mip_installs_the_whole_package(models, flash):
-    manifest = ROOT / "device" / "package.json"
-    assert {target for target, _ in json.loads(manifest.read_text())["urls"]} == {f"uqff/{n}" for n in deploy.library()}
+@pytest.mark.parametrize("name", ["package.json", "thumb_dsp-package.json", "thumb_dsp_graph-package.json"])
+def test_mip_installs_a_package_list(name, models, flash):
     with SerialBoard(flash) as board:
         mpremote = [sys.executable, "-m", "mpremote", "connect", board.port, "resume"]
-        install = [*mpremote, "mip", "--target", "lib", "install", os.fspath(manifest)]
+        install = [*mpremote, "mip", "--target", "lib", "install", os.fspath(ROOT / "device" / name)]
         subprocess.run(install, check=True, capture_output=True, timeout=120)
-    shutil.copy(models / "thrust.qff", flash)
-    assert thrust_after_restart(flash) == 1.8
+    installed = contents(flash / "lib" / "uqff")
+    assert (installed == deploy.library()) == (name == "package.json")
+    if name != "package.json":  # An STM32F405's 112 KB of FAT have 190 blocks for files, and a model needs some.
+        assert sum(-(-len(data) // 512) for data in installed.values()) <= 170
+    if "graph" in name:  # It has no back end for the Unix port.
+        assert {"graph.py", "native_graph.py", "in_ram.py", "thumb_dsp_graph.py"} <= set(installed)
+    else:
+        shutil.copy(models / "thrust.qff", flash)
+        assert thrust_after_restart(flash) == 1.8

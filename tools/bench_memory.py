@@ -1,29 +1,61 @@
-"""Start-up cycles and heap on firmware images: python -m tools.bench_memory --help"""
+"""Start-up cycles, heap and flash on firmware images: python -m tools.bench_memory --help"""
 
+import bisect
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from qff.model import Model
-from tools.board_figures import backends_to_time, boot_with, firmware_options, require_firmware, show
+import qff
+from qff import cost
+from qff.board.library import MPY_VERSION, Files, library, tailored
+from qff.board.needs import needs_of_file
+from tools.board_figures import backends_to_time, show
+from tools.environment import ROOT
 from tools.graph_workloads import quantized_graph
 from tools.kernels.targets import CORES
 from tools.rigs.board import Board, BoardError
+from tools.rigs.interpreters import boot, install
 from tools.workloads import STANDARD, quantized, random_network
+from uqff.layout import Layout
 
-_FROM_RAM = "file = open('model.qff', 'rb').read(); copied = uqff.load(file, backend)"
-_FREE_KILOBYTES = range(32, 256, 4)
-_FREE_KILOBYTES_FOR_GRAPHS = range(56, 512, 8)
+# Bytecode in ROMFS would run where it lies. This stands in for flash, whose files are read into the heap.
+ON_FLASH = """
+import gc, io, os, vfs
+class Flash:
+    files = {'/uqff/' + name: open('uqff/' + name, 'rb').read() for name in os.listdir('uqff')}
+    files['/model.qff'] = open('model.qff', 'rb').read()
+    def mount(self, *_): pass
+    def open(self, path, _): return io.BytesIO(self.files[path])
+    def stat(self, path):
+        if path != '/uqff' and path not in self.files: raise OSError(2)
+        return (0x8000 if path in self.files else 0x4000,) + (0,) * 9
+vfs.mount(Flash(), '/flash')
+import sys; sys.path.insert(0, '/flash')
+"""
+_FREE_KILOBYTES = range(8, 136)
+_BLOCK_BYTES = 4096
 _COLUMNS = (
+    "Model",
     "Core",
     "Back end",
+    "Flash, bytes",
+    "Blocks of 4 KB",
     "Import, million cycles",
-    "`load`, million cycles",
-    "Kept by the import, bytes",
+    "First `load`",
+    "Next `load`",
+    "Kept by `uqff`, bytes",
     "Kept by a model, bytes",
     "Free heap needed, KB",
+    "`inspect` says",
 )
+
+
+def _model(name: str) -> bytes:
+    if name == "fault":  # The example, which also has a decision to load.
+        return qff.quantize(ROOT / "examples" / "fault" / "model.json").data
+    return (quantized(random_network(*STANDARD[name])) if name in STANDARD else quantized_graph(name)).data
 
 
 def _step(board: Board, source: str) -> tuple[int, int]:
@@ -33,10 +65,10 @@ def _step(board: Board, source: str) -> tuple[int, int]:
     return board.count_once(source), int(board.exec(used)) - before
 
 
-def _runs_in(board: Board, backend: str, modules: str, kilobytes: int) -> bool:
-    board.exec(f"import gc; gc.collect(); taken = bytearray(gc.mem_free() - {kilobytes << 10})")
+def starts_in(board: Board, kilobytes: int) -> bool:
+    board.exec(f"gc.collect(); taken = bytearray(gc.mem_free() - {kilobytes << 10})")
     try:
-        board.exec(f"import {modules}; backend = {backend!r}; {_FROM_RAM}; copied.run()")
+        board.exec("import uqff; net = uqff.load('/flash/model.qff', backend); net.run()")
     except BoardError as error:
         if "MemoryError" not in str(error):
             raise
@@ -44,36 +76,49 @@ def _runs_in(board: Board, backend: str, modules: str, kilobytes: int) -> bool:
     return True
 
 
-def _row(firmware: Path, core: str, backend: str, model: Model, graph: bool) -> Iterator[str]:
-    modules = f"uqff, uqff.graph, uqff.{backend}_graph" if graph else f"uqff, uqff.{backend}"
-    board = boot_with(firmware, core, model)
-    board.exec(f"import gc; backend = {backend!r}; second = None")
-    import_cycles, import_bytes = _step(board, f"import {modules}")
-    board.exec(_FROM_RAM)
-    load_cycles, load_bytes = _step(board, "second = uqff.load(file, backend)")
-    tried = _FREE_KILOBYTES_FOR_GRAPHS if graph else _FREE_KILOBYTES
-    least = next(free for free in tried if _runs_in(boot_with(firmware, core, model), backend, modules, free))
-    yield from (CORES[core].title, f"`{backend}`", f"{import_cycles / 1e6:.1f}", f"{load_cycles / 1e6:.1f}")
-    yield from (f"{import_bytes:,}", f"{load_bytes:,}", str(least))
+def _figures(firmware: Path, core: str, backend: str, model: bytes, uqff: Files) -> Iterator[str]:
+    def fresh() -> Board:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "model.qff").write_bytes(model)
+            install(Path(folder), uqff)
+            board = boot(firmware, core, Path(folder))
+        board.exec(f"{ON_FLASH}backend = {backend!r}; net = second = None")
+        return board
+
+    board, module = fresh(), backend + "_graph" * bool(Layout(memoryview(model)).graph)
+    board.exec("file = open('model.qff', 'rb').read()")
+    imported, by_import = _step(board, f"import uqff; uqff.if_supported({module!r})")
+    first, by_first = _step(board, "net = uqff.load(file, backend)")
+    second, by_model = _step(board, "second = uqff.load(file, backend)")
+    yield from (f"{cycles / 1e6:.1f}" for cycles in (imported, first, second))
+    yield from (f"{by_import + by_first - by_model:,}", f"{by_model:,}")
+    yield str(_FREE_KILOBYTES[bisect.bisect(_FREE_KILOBYTES, False, key=lambda free: starts_in(fresh(), free))])
+
+
+def _rows(images: dict[str, Path], names: tuple[str, ...], sources: bool) -> Iterator[list[str]]:
+    for name in names:
+        model = _model(name)
+        said = cost.heap_to_start(Layout(memoryview(model)))
+        for core, image in images.items():
+            for backend in backends_to_time(core)[: None if name == "seed" and core == "m0" else 1]:
+                uqff = library() if sources else tailored(library(), backend, needs_of_file(model), MPY_VERSION)
+                sizes = [len(data) for data in uqff.values()]
+                flash = [f"{sum(sizes):,}", str(sum(-(-size // _BLOCK_BYTES) for size in sizes))]
+                figures = _figures(image, core, backend, model, uqff)
+                kilobytes = -(-(said.from_sources if sources else said.deployed) // 1024)
+                yield [name, CORES[core].title, f"`{backend}`", *flash * (not sources), *figures, str(kilobytes)]
 
 
 @click.command()
-@click.option("--graph", is_flag=True, help="For the imu_cnn shape instead, on the compiled back ends.")
-@firmware_options
-def main(graph: bool, write: bool, **firmware: Path | None) -> None:
-    """For the seed shape, from .py sources, on each back end of each core whose firmware is given."""
-    if write or not any(firmware.values()):
-        require_firmware(firmware)
-    model = quantized_graph("imu_cnn") if graph else quantized(random_network(*STANDARD["seed"]))
-    images = {core: firmware[core] for core in CORES if firmware.get(core)}
-    rows = (
-        _row(image, core, backend, model, graph)
-        for core, image in images.items()
-        if image
-        for backend in backends_to_time(core)
-        if not (graph and backend == "python")
-    )
-    show("Memory and start-up of a graph" if graph else "Memory and start-up", _COLUMNS, rows, write)
+@click.argument("firmware", nargs=-1, required=True)
+@click.option("--model", "names", multiple=True, default=("fault", "seed", "imu_cnn"), help="A shape, by its name.")
+@click.option("--sources", is_flag=True, help="From all the .py files, instead of what qff deploy copies.")
+@click.option("--write", is_flag=True, help="Also put the table into docs/board-figures.md.")
+def main(firmware: tuple[str, ...], names: tuple[str, ...], sources: bool, write: bool) -> None:
+    """On each core's own back end. Each FIRMWARE is CORE=FILE, such as m0=m0.elf."""
+    images = {core: Path(file) for core, _, file in (each.partition("=") for each in firmware)}
+    columns = _COLUMNS[:3] + _COLUMNS[5:] if sources else _COLUMNS
+    show("Start-up from sources" if sources else "Memory and start-up", columns, _rows(images, names, sources), write)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from tools.kernels.targets import TARGETS
 
 PACKAGE = ROOT / "device" / "uqff"
 _ENDINGS = {False: ".py", True: "_graph.py"}
-_ON_SMALL_FLASH = ("thumb_dsp", "thumb")  # These get a package list of their own.
+_ON_SMALL_FLASH = ("thumb_dsp", "thumb")  # These get package lists of their own.
 
 
 def _package_list(names: set[str]) -> str:
@@ -21,10 +21,15 @@ def _package_list(names: set[str]) -> str:
     return f'{{\n  "version": "{version}",\n  "urls": [\n{urls}\n  ]\n}}\n'
 
 
-def _only_for(backend: str, names: set[str]) -> set[str]:
-    """Without the other back ends, but for the Python one."""
-    others = [target.backend for target in TARGETS if target.backend not in (backend, "python")]
-    return names - {"closure.py", *(other + ending for other in others for ending in _ENDINGS.values())}
+def _short_lists(backend: str, names: set[str]) -> dict[str, set[str]]:
+    """One for chains, with the Python back end behind this one, and one for graphs, which leave no room for that."""
+    others = [target.backend for target in TARGETS if target.backend != backend]
+    alone = names - {"closure.py", "xtensa_chips.py", *(name + end for name in others for end in _ENDINGS.values())}
+    for_chains = {name for name in alone if not name.endswith("graph.py")} | {"python.py"}
+    return {
+        f"{backend}-package.json": for_chains,
+        f"{backend}_graph-package.json": alone - {f"{backend}.py", "native.py"},
+    }
 
 
 def generated() -> dict[Path, str]:
@@ -35,7 +40,9 @@ def generated() -> dict[Path, str]:
             if processor:
                 texts[backend + ending] = modules.machine_code(processor, blocks(processor, for_graphs), for_graphs)
     names = {*texts, *(path.name for path in PACKAGE.glob("*.py"))}
-    lists = {"package.json": names} | {f"{own}-package.json": _only_for(own, names) for own in _ON_SMALL_FLASH}
+    lists = {"package.json": names}
+    for backend in _ON_SMALL_FLASH:
+        lists |= _short_lists(backend, names)
     return {
         **{PACKAGE / name: text for name, text in texts.items()},
         **{PACKAGE.with_name(name): _package_list(listed) for name, listed in lists.items()},

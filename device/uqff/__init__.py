@@ -52,11 +52,12 @@ def backends(platform: str, mpy: int, machine: str = "") -> tuple[str, ...]:
     """Those that suit this ``sys.platform``, and ``sys.implementation``'s ``_mpy`` and ``_machine``, fastest first."""
     # Under Linux machine code lies outside the heap, where a stub could not keep its model alive.
     arch = 0 if platform == "linux" else mpy >> 10 & 15
-    found = [name for name in BACKENDS if name not in ARCHS or arch in ARCHS[name]]
-    # The ESP32-S2 has the arch of the others without their MAC16, so only the chip's name can tell.
-    chip = machine.split(" with ")[-1].replace("-", "").upper()
-    has_mac16 = "S2" not in machine.upper() and (chip == "ESP32" or chip[:7] in ("ESP32S3", "ESP32PI"))
-    return tuple([name for name in found if has_mac16 or name != "xtensa_mac16"])
+    found = tuple([name for name in BACKENDS if name not in ARCHS or arch in ARCHS[name]])
+    if found[0] == "xtensa_mac16":
+        from .xtensa_chips import has_mac16
+
+        return found[not has_mac16(machine) :]
+    return found
 
 
 def _import_backend(wanted: str | None, kind: str) -> "tuple[str, Any]":
@@ -71,7 +72,7 @@ def _import_backend(wanted: str | None, kind: str) -> "tuple[str, Any]":
             if kernel:
                 return name, kernel
     if not wanted:
-        raise ValueError("this copy of uqff has no back end that the board can run; deploy the model again")
+        raise ValueError("this copy of uqff has no back end for this model on this board; deploy it with qff")
     hint = ", or was left out: see qff deploy --whole" if wanted in suitable else ""
     raise ValueError("the back end %r is not available on this board%s" % (wanted, hint))
 

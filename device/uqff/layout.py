@@ -70,6 +70,11 @@ def check_activation(data: memoryview, stage: Stage, end: int) -> None:
         require(not size if op == CLAMP else size and table % 4 == 0 and table + 2 * size + 2 <= end)
 
 
+def chain_payload_bytes(stage: Stage) -> int:
+    weights = stage.size if stage.op == DENSE8 else 2 * stage.size if stage.op == DENSE16 else 0
+    return stage.count * (RULES[stage.op][1] + weights)
+
+
 def _read_stages(data: memoryview, end: int) -> "list[Stage]":
     stages: list[Stage] = []
     at = HEADER_SIZE
@@ -80,20 +85,19 @@ def _read_stages(data: memoryview, end: int) -> "list[Stage]":
         op, shift, below, above, count, size, top, centre, table = unpack_from(STAGE, data, at)
         require(op < len(RULES) and count and shift < 32)
         require((op <= COUNTS_IN) == (at == HEADER_SIZE) and (len(stages) != 1 or DENSE8 <= op <= DENSE16))
-        leaves_codes, bytes_each = RULES[op]
+        leaves_codes = RULES[op][0]
         table += at
         at += STAGE_SIZE
         stages.append(Stage(op, shift, below, above, count, size, top, centre, table, at))
         if DENSE8 <= op <= DENSE16:
             require(0 < size == codes and count % (4 if op == DENSE8 else 2) == 0)
-            bytes_each += size if op == DENSE8 else 2 * size
         elif CLAMP <= op <= S_CURVE:
             require(count == values)
         elif op > COUNTS_IN:  # Any other reads count values. A finish may have written all of its own as outputs.
             require(count <= (codes if op == FINISH and shift else values) and (count == values or not after_finish))
         if CLAMP <= op <= SOFTMAX:
             check_activation(data, stages[-1], end)
-        at += count * bytes_each
+        at += chain_payload_bytes(stages[-1])
         codes = count + (count & 1) if leaves_codes else 0
         values = 0 if leaves_codes else count
     require(at <= end)

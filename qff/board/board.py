@@ -33,6 +33,7 @@ class Board:
         self._is_disturbed = self._is_circuitpython = self._has_watchdog = self._can_release_pins = False
         self.is_microcontroller = False
         self.backends: tuple[str, ...] = ()
+        self.machine, self.mpy = "", 0
 
     def call(self, function: str, *arguments: Any) -> Any:
         """A function of ``micropython/agent.py``."""
@@ -52,7 +53,7 @@ class Board:
             terminal.enter("import machine; machine.WDT()")
             terminal.wait_for(rb"\x04>|>>> ", console.MOMENT_S)
         self._start()
-        interpreter, platform, mpy, pins_in_use = self.call("identify")
+        interpreter, platform, self.mpy, self.machine, pins_in_use = self.call("identify")
         if interpreter == "circuitpython":
             self._is_circuitpython = True
             raise QffError(
@@ -62,7 +63,7 @@ class Board:
         if pins_in_use and platform != "rp2":
             self._ask()
         self.is_microcontroller = platform not in ("linux", "darwin", "win32")
-        self.backends = uqff.backends(platform, mpy)
+        self.backends = uqff.backends(platform, self.mpy, self.machine)
         self._is_disturbed = True
         self._has_watchdog = self.call("adopt_watchdog", suspect_watchdog)
         self._can_release_pins = platform == "rp2"

@@ -2,32 +2,32 @@
 
 Everything is written to STAGING and tried there. The swap then only renames: uqff steps aside first, and a uqff comes
 back last. In between, ``micropython/standby.py`` answers to the name, and undoes the swap.
+
+Where flash is too short for that folder, uqff is one file. That, and then the model, is tried beside the file that it
+replaces, and takes its place in one rename.
 """
 
 import contextlib
 import errno
-import io
 import itertools
-import tokenize
 from collections.abc import Callable
-from importlib.resources import files
 from typing import NamedTuple
 
+from qff.board import flash
 from qff.board.board import Board
+from qff.board.library import Files, library
 from qff.board.link import BoardRaised, Dropped, Garbled, source_of
-from qff.board.micropython.server import checksum
+from qff.board.plan import ONE_FILE, module_files, plan, require_heap
 from qff.errors import QffError
 from qff.model import Model
-from uqff.layout import CHECKED_FROM, GRAPH, HEADER_SIZE
-from uqff.targets import BACKENDS
+from uqff.layout import CHECKED_FROM
 
 STAGING = ".qff-staging"
 _STANDBY, _REPLACED_UQFF = "uqff.py", "uqff-replaced"
-_RETIRED_MODELS = (".qff-replaced", ".qff-undone")  # As in standby.py.
-_SPARE_BLOCKS = 7  # For folders and the file system's own records.
-_CHUNK_BYTES = 512  # As in the agent's digest.
+_RETIRED_MODELS = (".qff-replaced", ".qff-undone", ".qff-staged")  # The first two as in standby.py.
+_STAGED_FILE = "uqff/uqff-staged.mpy"
 
-Files = dict[str, bytes]
+Moves = list[tuple[str, str]]
 
 
 class Deployed(NamedTuple):
@@ -36,59 +36,14 @@ class Deployed(NamedTuple):
     untidy: str  # Why the staging folder is still there, if it is.
 
 
-def library() -> Files:
-    return {item.name: item.read_bytes() for item in files("uqff").iterdir() if item.name.endswith(".py")}
+class _Uqff(NamedTuple):
+    """Where the board finds a copy."""
+
+    folder: str
+    module: str = "uqff"
 
 
-def _without_comments(source: bytes) -> bytes:
-    lines = source.decode().split("\n")
-    for token in tokenize.tokenize(io.BytesIO(source).readline):
-        if token.type == tokenize.COMMENT:
-            row, column = token.start
-            lines[row - 1] = lines[row - 1][:column].rstrip()
-    return "\n".join(lines).encode()
-
-
-def _is_graph(start_of_file: bytes) -> bool:
-    return start_of_file[HEADER_SIZE : HEADER_SIZE + 1] == bytes([GRAPH])
-
-
-def _lean(full: Files, backend: str, starts_of_models: list[bytes]) -> Files:
-    """Only what these models need on this back end and on the Python one."""
-    kinds = set(map(_is_graph, starts_of_models))
-    spare = {f"{name}{suffix}.py" for name in BACKENDS if name not in (backend, "python") for suffix in ("", "_graph")}
-    if True not in kinds:
-        spare |= {name for name in full if name.endswith("graph.py")}
-    if False not in kinds and backend != "python":
-        spare.add(f"{backend}.py")
-    return {name: _without_comments(source) for name, source in full.items() if name not in spare}
-
-
-def _other_models(board: Board, name: str) -> list[str]:
-    here = board.call("working_folder")
-    try:
-        found = set(board.call("models", "/" if board.is_microcontroller else here))
-    except BoardRaised as error:
-        raise QffError(f"the board could not be searched for other models that need uqff: {error}") from None
-    return sorted(found - {f"{here.rstrip('/')}/{name}"})
-
-
-def _chunks(data: bytes) -> list[bytes]:
-    return [data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES)]
-
-
-def _holds(board: Board, path: str, data: bytes) -> bool:
-    digest = 0
-    for chunk in _chunks(data):
-        digest = checksum(str(digest).encode() + chunk)
-    for _ in range(2):  # A file that stays unreadable is one to replace.
-        with contextlib.suppress(BoardRaised):
-            return board.call("kind", path) == "file" and board.call("digest", path) == digest
-    return False
-
-
-def _holds_all(board: Board, wanted: Files) -> bool:
-    return all(_holds(board, path, data) for path, data in wanted.items())
+_INSTALLED, _STAGED, _BESIDE = _Uqff(""), _Uqff(STAGING), _Uqff("uqff", "uqff-staged")
 
 
 def check_name(name: str) -> None:
@@ -118,84 +73,53 @@ def _check_place(board: Board, name: str) -> None:
         raise QffError("the board has a file named uqff, where the package belongs; rename it")
 
 
-def _start_of(board: Board, path: str) -> bytes:
-    try:
-        return board.call("head", path, HEADER_SIZE + 1)
-    except BoardRaised:  # One that cannot be read needs nothing.
-        return b""
-
-
-def _choose_files(board: Board, name: str, model: bytes, standby_bytes: int) -> tuple[Files, bool]:
-    """What the board lacks, by its path there, and whether uqff is the lean set."""
-    sources = library()
-    full = choice = {f"uqff/{module}": source for module, source in sources.items()}
-    block, free = board.call("flash")
-
-    def blocks(contents: Files) -> int:
-        return sum(-(-len(content) // block) for content in contents.values())
-
-    staged = {} if _holds(board, name, model) else {name: model}
-    spare = _SPARE_BLOCKS + -(-standby_bytes // block)
-    if not _holds_all(board, full):
-        starts = [model, *(_start_of(board, path) for path in _other_models(board, name))]
-        choice = {f"uqff/{module}": source for module, source in _lean(sources, board.backends[0], starts).items()}
-        if not _holds_all(board, choice):
-            # The full set must leave room to stage its successor.
-            choice = full if spare + blocks({name: model}) + 2 * blocks(full) <= free else choice
-            staged |= choice
-    if staged and (needed := spare + blocks(staged)) > free:
-        raise QffError(f"the board has {free * block:,} bytes of flash free, and {needed * block:,} are needed")
-    return staged, choice is not full
-
-
 def _stage(board: Board, staged: Files, progress: Callable[[float], None]) -> None:
     board.call("make_folders", STAGING, *([f"{STAGING}/uqff"] if _has_library(staged) else []))
-    total, done = sum(map(len, staged.values())), 0
-    for path, data in staged.items():
-        board.call("create", f"{STAGING}/{path}")
-        for chunk in _chunks(data):
-            board.call("append", chunk)
-            done += len(chunk)
-            progress(done / total)
-        board.call("close")
-        if not _holds(board, f"{STAGING}/{path}", data):
-            raise QffError(f"{path} does not read back as it was written; the board's flash may be worn or damaged")
+    flash.write(board, {f"{STAGING}/{path}": data for path, data in staged.items()}, progress)
 
 
 def _has_library(staged: Files) -> bool:
     return any(path.startswith("uqff/") for path in staged)
 
 
-def _failure(board: Board, path: str, library_folder: str) -> BoardRaised | None:
+def _failure(board: Board, path: str, uqff: _Uqff) -> BoardRaised | None:
     try:
-        board.call("load", path, library_folder)
+        board.call("load", path, *uqff)
     except BoardRaised as error:
         return error
     return None
 
 
-def _try_models(board: Board, name: str, staged: Files) -> str:
+def _try_model(board: Board, name: str, path: str, uqff: _Uqff) -> str:
     """Returns the back end."""
     try:
-        backend, _ = board.call(
-            "load", f"{STAGING}/{name}" if name in staged else name, STAGING if _has_library(staged) else ""
-        )
+        return board.call("load", path, *uqff)[0]
     except BoardRaised as error:
-        raise QffError(f"{name} would not load: {error}") from None
-    if not _has_library(staged):
-        return backend
-    failures = {path: failure for path in _other_models(board, name) if (failure := _failure(board, path, STAGING))}
+        cause = f"the board's heap has no room for it ({error})" if str(error).startswith("MemoryError") else error
+        raise QffError(f"{name} would not load: {cause}") from None
+
+
+def _try_earlier_models(board: Board, paths: list[str], uqff: _Uqff) -> None:
+    failures = {path: failure for path in paths if (failure := _failure(board, path, uqff))}
     board.call("forget")
     for path, failure in failures.items():
-        if not _failure(board, path, ""):  # One that is broken already loses nothing.
+        if not _failure(board, path, _INSTALLED):  # One that is broken already loses nothing.
             raise QffError(
                 f"{path}, which is already on the board, would no longer load ({failure}); "
                 "remove it from the board, or quantize it again"
             )
+
+
+def _try_models(board: Board, name: str, staged: Files) -> str:
+    """Returns the back end."""
+    path = f"{STAGING}/{name}" if name in staged else name
+    backend = _try_model(board, name, path, _STAGED if _has_library(staged) else _INSTALLED)
+    if _has_library(staged):
+        _try_earlier_models(board, flash.other_models(board, name), _STAGED)
     return backend
 
 
-def _plan_swap(board: Board, name: str, staged: Files) -> list[tuple[str, str]]:
+def _plan_swap(board: Board, name: str, staged: Files) -> Moves:
     """The renames, of which the last completes the swap.
 
     None has a target that exists, as FAT would delete that first. None takes anything out of the working folder: after
@@ -260,13 +184,13 @@ def _tidy(board: Board) -> None:
             _set_aside(board, path)
     board.call("remove_tree", _STANDBY)
     _keep_files_of_the_user(board)
-    for path in (*leftovers, STAGING):
+    for path in (*leftovers, STAGING, _STAGED_FILE):
         board.call("remove_tree", path)
 
 
 def _keep_files_of_the_user(board: Board) -> None:
     """Those that were inside the uqff that has been replaced."""
-    modules = {name.partition(".")[0] + ending for name in library() for ending in (".py", ".mpy")}
+    modules = module_files(library())
     for name in board.call("names", _REPLACED_UQFF):
         if name in modules:
             continue
@@ -284,17 +208,39 @@ def _why_untidy(board: Board) -> str:
     return ""
 
 
-def deploy_model(board: Board, model: Model, name: str, progress: Callable[[float], None]) -> Deployed:
+def _prepare_swap(board: Board, name: str, staged: Files, progress: Callable[[float], None]) -> tuple[str, Moves]:
+    """Returns the back end, and the renames that are left."""
+    moves = _plan_swap(board, name, staged)
+    _stage(board, staged | {_STANDBY: _standby(name, staged)}, progress)
+    return _try_models(board, name, staged), moves
+
+
+def _prepare_in_place(board: Board, name: str, staged: Files, progress: Callable[[float], None]) -> tuple[str, Moves]:
+    """Likewise. A new uqff runs the earlier models too, so it may take its place first, and free its blocks."""
+    if ONE_FILE in staged:
+        flash.write(board, {_STAGED_FILE: staged[ONE_FILE]}, progress)
+        _try_earlier_models(board, [*flash.other_models(board, name), name], _BESIDE)
+        if name not in staged:
+            return _try_model(board, name, name, _BESIDE), [(_STAGED_FILE, ONE_FILE)]
+        board.call("forget")
+        board.call("move", (_STAGED_FILE, ONE_FILE))
+    flash.write(board, {f"{name}-staged": staged[name]}, progress)
+    return _try_model(board, name, f"{name}-staged", _INSTALLED), [(f"{name}-staged", name)]
+
+
+def deploy_model(
+    board: Board, model: Model, name: str, progress: Callable[[float], None], whole: bool = False
+) -> Deployed:
+    """``whole`` copies the sources of all of uqff, for any model and any back end."""
     _tidy(board)
     _check_place(board, name)
-    staged, lean = _choose_files(board, name, model.data, len(source_of("standby")))
+    require_heap(board, name, model.data)
+    staged, lean, in_place = plan(board, name, model.data, library(), whole)
     if not staged:
         return Deployed(_try_models(board, name, staged), lean, "")
-    moves = _plan_swap(board, name, staged)
     backend = ""
     try:
-        _stage(board, staged | {_STANDBY: _standby(name, staged)}, progress)
-        backend = _try_models(board, name, staged)
+        backend, moves = (_prepare_in_place if in_place else _prepare_swap)(board, name, staged, progress)
         board.call("move", *moves)
     except (Dropped, Garbled):
         raise
@@ -306,8 +252,11 @@ def deploy_model(board: Board, model: Model, name: str, progress: Callable[[floa
             board.remount()
         untidy = _why_untidy(board)
         # The last rename may have been made before it reported its error.
-        if backend and board.call("kind", "uqff") and _holds_all(board, staged):
+        if backend and board.call("kind", "uqff") and flash.holds_all(board, staged):
             return Deployed(backend, lean, untidy)
         cause = f"the board raised {error}" if isinstance(error, BoardRaised) else error
-        raise QffError(f"{'the earlier set is kept' if untidy else 'nothing was changed'}, because {cause}") from None
+        outcome = "the earlier set is kept" if untidy else "nothing was changed"
+        if in_place and ONE_FILE in staged and flash.holds(board, ONE_FILE, staged[ONE_FILE]):
+            outcome = "the earlier models are kept, with a new uqff that runs them"
+        raise QffError(f"{outcome}, because {cause}") from None
     return Deployed(backend, lean, _why_untidy(board))

@@ -135,19 +135,22 @@ def report(model: Path, against: Path, rows: Path, target: Path, option_file: Pa
 @main.command()
 @click.argument("model", type=FILE)
 @options.port
+@click.option("--whole", is_flag=True, help="Copy the sources of all of uqff, not only what the board's models need.")
 @boards.yes
-def deploy(model: Path, port: str | None, yes: bool) -> None:
+def deploy(model: Path, port: str | None, whole: bool, yes: bool) -> None:
     """Copy uqff and a model to a board, load it there, and restart the board."""
     from qff.board.deploy import STAGING, check_name, deploy_model
     from qff.model import load
 
     quantized = load(model)
     check_name(model.name)
-    deployed = boards.run(port, yes, "Copying", lambda board, bar: deploy_model(board, quantized, model.name, bar))
+    deployed = boards.run(
+        port, yes, "Copying", lambda board, bar: deploy_model(board, quantized, model.name, bar, whole)
+    )
     if deployed.untidy:
         click.echo(f"The next deploy will clear {STAGING} away; this one could not: {deployed.untidy}", err=True)
     if deployed.lean:
-        click.echo("Flash is short, so uqff is there without comments or spare back ends.")
+        click.echo("Flash is short, so uqff is there as one file, with no other back end to fall back on.")
     click.echo(f"{model.name} is on the board, and passed its self-test on the {deployed.backend} back end.")
     click.echo(f"There: import uqff; net = uqff.load({model.name!r})")
 

@@ -103,7 +103,8 @@ def summarize(model: Model) -> dict[str, Any]:
         "flash_bytes": len(model.data),
         "ram_bytes": len(model.data) + cost.working_bytes(file),
         "ram_bytes_from_romfs": cost.working_bytes(file),
-        "uqff_bytes": cost.uqff_bytes(file)._asdict(),
+        "uqff_bytes": cost.uqff_bytes(file),
+        "heap_to_start": cost.heap_to_start(file)._asdict(),
         "speed": [_speed(file, core) for core in cost.CORES],
         "other_widths": [_at_width(model, bits) for bits in (8, 16) if {bits} != widths],
     }

@@ -180,11 +180,12 @@ def trust_notes(summary: dict[str, Any]) -> list[str]:
 
 
 def size_note(summary: dict[str, Any]) -> str:
-    to_start = (summary["uqff_bytes"]["compiling"] + summary["ram_bytes"]) / 1024
+    to_start = {way: -(-size // 1024) for way, size in summary["heap_to_start"].items()}
     return (
         "Flash: {flash_bytes:,} bytes. RAM: about {ram_bytes:,} bytes, or {ram_bytes_from_romfs:,} from ROMFS, "
-        "and about {kept} KB for uqff itself. Starting needs up to {to_start:,.0f} KB of free heap."
-    ).format(**summary, kept=summary["uqff_bytes"]["kept"] >> 10, to_start=to_start)
+        "and about {kept} KB for uqff itself. Starting needs up to {deployed:,} KB of free heap after qff deploy, "
+        "and {from_sources:,} KB from .py files."
+    ).format(**summary, **to_start, kept=summary["uqff_bytes"] >> 10)
 
 
 def _aligned(table: Table) -> str:

@@ -38,20 +38,20 @@ class Disk:
         self.data, self.fault, self.files = data, Fault(), []
 
     def readblocks(self, block, buffer, offset=0):
-        start = 512 * block + offset
+        start = Flash.block * block + offset
         buffer[:] = memoryview(self.data)[start : start + len(buffer)]
 
     def writeblocks(self, block, buffer, offset=0):
         if self.fault.fails_block():
             return -5
-        start = 512 * block + offset
+        start = Flash.block * block + offset
         self.data[start : start + len(buffer)] = buffer
         return 0
 
     def ioctl(self, operation, argument):
         if operation == 6:
-            return self.writeblocks(argument, b"\xff" * 512)
-        return {4: len(self.data) // 512, 5: 512}.get(operation, 0)
+            return self.writeblocks(argument, b"\xff" * Flash.block)
+        return {4: len(self.data) // Flash.block, 5: Flash.block}.get(operation, 0)
 
 
 class WrittenFile:
@@ -88,12 +88,13 @@ class Watched:
 
 class Flash:
     file_system = disk = saved = None
-    overstated_blocks = 0
+    overstated_blocks, block = 0, 512
 
 
-def format_flash(file_system, blocks):
+def format_flash(file_system, blocks, block=512):
+    Flash.block = block
     Flash.file_system = getattr(os, file_system)
-    disk = Disk(bytearray(512 * blocks))
+    disk = Disk(bytearray(block * blocks))
     Flash.file_system.mkfs(disk)
     _mount(disk.data)
 
@@ -171,11 +172,23 @@ def tree(folder=""):
     return found
 
 
-def in_use(name):
-    """What main.py would get: the release of uqff, and the model."""
+def _forget_uqff():
     for module in list(sys.modules):
         if module.startswith("uqff"):
             del sys.modules[module]
+
+
+def release_and_inputs(name):
+    """Of the real uqff."""
+    _forget_uqff()
+    import uqff
+
+    return getattr(uqff, "RELEASE", None), uqff.load(name).input_names
+
+
+def in_use(name):
+    """What main.py would get: the release of uqff, and the model."""
+    _forget_uqff()
     sys.path.append("lib")
     try:
         import uqff

@@ -4,11 +4,15 @@ import itertools
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import qff
 from qff import QffError
 from qff.board import connection, deploy
 from tests.commands import fails, succeeds
+from tests.examples import EXAMPLES
+from tools.random_programs import random_model
 from tools.rigs.serial_board import SerialBoard
 
 RIG = Path(__file__).with_name("failing_flash.py").read_text()
@@ -53,6 +57,7 @@ STARTS = {
 @pytest.fixture
 def with_flash(tmp_path, monkeypatch):
     monkeypatch.setattr(deploy, "library", lambda: small_library(2))
+    monkeypatch.setattr(deploy, "require_heap", lambda *_: None)
 
     def run(file_system, files, check):
         def work(board):
@@ -73,7 +78,7 @@ def with_flash(tmp_path, monkeypatch):
 def try_deploy(board, name=NAME):
     """The refusal, if there is one."""
     try:
-        deploy.deploy_model(board, SimpleNamespace(data=NEW_MODEL), name, lambda _: None)
+        deploy.deploy_model(board, SimpleNamespace(data=NEW_MODEL), name, lambda _: None, whole=True)
     except QffError as error:
         return str(error)
     return None
@@ -222,3 +227,64 @@ def test_the_commands_with_the_real_uqff(file_system, model, tmp_path):
             (tmp_path / "12:30.qff").write_bytes(model.read_bytes())
             assert "does not take the name" in fails("deploy", tmp_path / "12:30.qff", "--port", board.port)
         assert "bit for bit" in succeeds("verify", model, "--port", board.port)
+
+
+def on_small_flash(folder, file_system, blocks, block_size, check):
+    def work(board):
+        board.call("define", RIG)
+        board.call("format_flash", file_system, blocks, block_size)
+        board.call("put", "main.py", b"import uqff\n" * 40)
+        board.remount = lambda: board.call("remount_flash")
+        check(board)
+
+    with SerialBoard(folder) as serial:
+        connection.on_board(serial.port, work, pytest.fail, pytest.fail)
+
+
+def deployed(board, model):
+    return deploy.deploy_model(board, model, NAME, lambda _: None)
+
+
+@pytest.mark.parametrize("disk", [("VfsLfs2", 16, 4096), ("VfsFat", 128, 512), ("VfsFat", 224, 512)], ids=str)
+def test_installing_and_updating_on_the_smallest_boards(disk, model, tmp_path, monkeypatch):
+    sources, other = deploy.library(), qff.quantize(EXAMPLES / "fault" / "model.json")
+
+    def check(board):
+        if disk[1] > 128:  # As much as the first release left there.
+            board.call("put", "uqff/__init__.py", b"raise SystemExit\n" * 3000)
+        for release, each in enumerate([qff.load(model), other, other, qff.load(model)]):
+            later = sources | {"layout.py": sources["layout.py"] + b"RELEASE = [%d]" % (release // 2)}
+            monkeypatch.setattr(deploy, "library", lambda later=later: later)
+            assert deployed(board, each).backend == "viper"
+            board.call("restart_flash")
+            assert board.call("release_and_inputs", NAME) == ([release // 2], each.input_names)
+
+    on_small_flash(tmp_path, *disk, check)
+
+
+@pytest.mark.parametrize(("fault", "every"), [("late", 5), ("block power", 23)])
+def test_a_failure_while_files_are_replaced_in_place(fault, every, tmp_path):
+    random = np.random.default_rng(0)
+    earlier, later = (random_model(random, [width, 4], [bits], [None]) for width, bits in ((2, 8), (3, 16)))
+
+    def check(board):
+        deployed(board, earlier)
+        board.call("save_flash")
+        outcomes = []
+        for at in itertools.count(0, every):
+            board.call("restore_flash", fault, at)
+            try:
+                deployed(board, later)
+                outcomes.append("done")
+            except QffError as error:
+                outcomes.append(str(error).partition(",")[0])
+            if not board.call("has_struck"):
+                break
+            board.call("restart_flash")
+            expected = later if outcomes[-1] == "done" else earlier
+            assert board.call("release_and_inputs", NAME)[1] == expected.input_names, (at, outcomes[-1])
+        assert len(outcomes) > 5
+        assert outcomes[-1] == "done"
+        assert set(board.call("tree")) == {"main.py", NAME, "uqff", "uqff/__init__.mpy"}
+
+    on_small_flash(tmp_path, "VfsLfs2", 16, 4096, check)

@@ -6,7 +6,7 @@ import signal
 import pytest
 from click.testing import CliRunner
 
-from qff.board import connection, console, deploy
+from qff.board import connection, console
 from qff.cli import boards, main
 from tests.boards.chip import OTHER_ID, PICO_ID, Chip
 from tests.commands import fails, succeeds
@@ -141,7 +141,7 @@ def test_a_watchdog_that_shows_only_by_biting_is_fed_on_a_second_try(timeout, us
         succeeds("deploy", model, "--port", chip.port)
         assert chip.bites >= 1
     assert files(flash) == {"main.py", "thrust.qff", "uqff"}
-    assert files(flash / "uqff") >= set(deploy.library())
+    assert files(flash / "uqff") == {"__init__.mpy", "viper.py", "python.mpy", "decide.mpy"}
 
 
 def test_a_watchdog_that_cannot_be_fed_is_named(model, flash):

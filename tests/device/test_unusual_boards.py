@@ -138,3 +138,32 @@ for free in range(20000, 80000, 1500):
     first_tries, retries = zip(*on_board(unix, script, heap="300K"), strict=True)
     assert first_tries.count(None) > 10
     assert set(retries) == {0}
+
+
+@pytest.mark.parametrize("unix", ["unix", "oldest"])
+def test_every_release_imports_code_from_ram_and_is_left_as_it_was(unix, on_board):
+    script = r"""
+import os, sys
+from uqff.in_ram import import_code
+def surroundings():
+    return sys.path[:], sorted(sys.modules), refusal(lambda: os.stat('/_uqff/x.mpy'))
+before = surroundings()
+first_argument = b'\x48\x8b\x01\xc3'  # mov rax, [rcx]; ret
+close = import_code(5004, [b'\x90' * 50] * 100 + [first_argument])
+def failing():
+    yield bytes(300)
+    raise MemoryError
+show(locked(close(21, None)), refusal(lambda: import_code(900, failing())), surroundings() == before)"""
+    assert on_board(unix, script) == [[21, "MemoryError: ", True]]
+
+
+@pytest.mark.parametrize("failure", ["MemoryError", "ValueError('incompatible .mpy file')"])
+@pytest.mark.parametrize("rig", [rig for rig in FIRMWARE if "rv32" in backends_of(rig)])
+def test_machine_code_that_cannot_be_loaded_gives_way(rig, failure, on_board):
+    script = f"""
+import uqff.in_ram
+def fail(*_):
+    raise {failure}
+uqff.in_ram.import_code = fail
+show(uqff.load('fault.qff').backend, refusal(lambda: uqff.load('fault.qff', 'rv32')) is not None)"""
+    assert on_board(rig, script) == [["viper", True]]

@@ -14,7 +14,7 @@ from tools.kernels.targets import TARGETS
 from uqff.graph import END
 
 _LINE_BYTES = 78
-_PIECE_BYTES = 4 * _LINE_BYTES  # A short literal is parsed in the gaps of the heap, which leaves the rest whole.
+_PIECE_BYTES = 3 * _LINE_BYTES  # A short literal is parsed in the gaps of the heap, which leaves the rest whole.
 _BATCH = "_batch"
 _OP_NAMES = """
     floats_in counts_in dense8 dense16 clamp table s_curve softmax finish floats_out counts_out
@@ -23,16 +23,21 @@ _OP_NAMES = """
 """
 
 _MACHINE_CODE = """# fmt: off
+# ruff: noqa: E501
 from binascii import a2b_base64 as decode
 
 from .{imports[0]}
 from .{imports[1]}
 from .{imports[2]}
+from .{imports[3]}
 
-kernel = Kernel(
-    STATE, fill_state, address, runner, MODE,
+BLOCKS = (
 {blocks}
 )
+CODE = (
+{code}
+)
+kernel = Kernel(STATE, fill_state, address, runner, link, MODE, BLOCKS, CODE)
 """
 
 _VIPER = """# fmt: off
@@ -85,11 +90,8 @@ def _pieces(code: bytes, size: int) -> list[bytes]:
     return [code[at : at + size] for at in range(0, len(code), size)]
 
 
-def _block(ops: tuple[int, ...], code: bytes, comment: str) -> str:
-    """Padded, so that the next starts at a word."""
-    pieces = _pieces(code + bytes(-len(code) % 4), _PIECE_BYTES)
-    literals = ("\n".join(str(base64.b64encode(line)) for line in _pieces(piece, _LINE_BYTES)) for piece in pieces)
-    return f"    # {comment}\n    ({ops}, " + ", ".join(f"decode(\n{literal})" for literal in literals) + "),"
+def _decoded(piece: bytes) -> str:
+    return "decode(" + "\n".join(str(base64.b64encode(line)) for line in _pieces(piece, _LINE_BYTES)) + "),"
 
 
 def op_name(op: int) -> str:
@@ -111,14 +113,19 @@ def _title(block: Block) -> str:
 def machine_code(processor: Processor, blocks: list[Block], for_graphs: bool = False) -> str:
     """``blocks`` start with ``run``."""
     gate = gate_of(processor)
-    texts = [_block((), gate.code(processor), "the gate")]
-    texts += [_block(block.ops, block.code, _title(block)) for block in blocks]
+    rows, code = [], b""
+    for title, block in [("the gate", Block((), True, gate.code(processor))), *((_title(b), b) for b in blocks)]:
+        padded = block.code + bytes(-len(block.code) % 4)
+        rows.append(f"    ({block.ops}, {len(padded)}),  # {title}")
+        code += padded
     imports = [
+        "in_ram import link",
         "machine_code import Kernel",
         f"{_native(for_graphs)} import STATE, fill_state",
         f"{gate.binding} import MODE, address, runner",
     ]
-    text = _MACHINE_CODE.format(imports=sorted(imports), blocks="\n".join(texts))
+    pieces = "\n".join(map(_decoded, _pieces(code, _PIECE_BYTES)))
+    text = _MACHINE_CODE.format(imports=sorted(imports), blocks="\n".join(rows), code=pieces)
     return heading(f"{_source(for_graphs)} and by_hand") + text.replace("'", '"')
 
 

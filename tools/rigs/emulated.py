@@ -24,6 +24,7 @@ from tools.rigs.sandbox import Sandbox, StrayAccess
 from tools.rigs.sandbox_xtensa import CPUS as XTENSA_CPUS
 from tools.rigs.sandbox_xtensa import XtensaSandbox
 from uqff.layout import STAGE_SIZE, Layout
+from uqff.machine_code import Kernel
 from uqff.net import Net
 
 _TO_NATIVE, _TO_OBJECT, _FLOOR_DIVIDE = 3, 4, 46  # Entries of mp_fun_table.
@@ -43,8 +44,9 @@ def _execute(source: str, **replacements: Any) -> dict[str, Any]:
     return scope
 
 
-def _without_imports(module: str) -> str:
-    return re.sub(r"(?m)^from .*", "", _source(module))
+def _without_imports(source: str) -> str:
+    """Those from uqff, and of what only a board has."""
+    return re.sub(r"from (\.|uctypes).*", "pass", source)
 
 
 def _small_integer(word: int) -> int:
@@ -164,7 +166,7 @@ class EmulatedCore:
 
         return _execute(_source("stub"), exec=assemble)
 
-    def _import_code(self, pieces: list[bytes]) -> Callable[[int, object], Run]:
+    def _import_code(self, _size: int, pieces: list[bytes]) -> Callable[[int, object], Run]:
         """As the firmware would: the gate gets its arguments as an array of objects, and answers with one."""
         gate = self._sandbox.place(b"".join(pieces), executable=True)
 
@@ -176,12 +178,12 @@ class EmulatedCore:
         return close
 
     def _bind_machine_code(self, source: str, arguments: tuple[Any, ...]) -> Run:
-        binding = self._stub() if "from .stub " in source else _execute(_without_imports("closure"), array=array)
+        binding = self._stub() if "from .stub " in source else _execute(_without_imports(_source("closure")))
         binding["address"] = self._address
-        loader = _execute(_source("machine_code").replace("from os import mount, umount", "pass"))
-        loader["import_code"] = self._import_code
-        names = {**binding, **vars(_native_as_on_a_board(self._file)), "Kernel": loader["Kernel"]}
-        return _execute(re.sub(r"(?m)^from \..*", "", source), **names)["kernel"].commit().bind(*arguments)
+        in_ram = _execute(_source("in_ram").replace("from os import mount, umount", "pass"))
+        in_ram["import_code"] = self._import_code
+        names = {**binding, **vars(_native_as_on_a_board(self._file)), "link": in_ram["link"], "Kernel": Kernel}
+        return _execute(_without_imports(source), **names)["kernel"].commit().bind(*arguments)
 
     def _bind_viper(self, source: str, arguments: tuple[Any, ...]) -> Run:
         sandbox, kernel = self._sandbox, self._last_function(source)

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from tools.environment import ROOT
@@ -20,6 +21,13 @@ def boot(firmware: Path, core: str, folder: Path, heap_address: int = 0) -> Boar
     board = Board(firmware, core, folder, heap_address)
     board.exec("import os; os.chdir('/rom')")
     return board
+
+
+def install(folder: Path, uqff: Mapping[str, bytes]) -> None:
+    """These files, in place of a copy of the sources."""
+    (folder / "uqff").mkdir()
+    for name, data in uqff.items():
+        (folder / "uqff" / name).write_bytes(data)
 
 
 def run_script(rig: str, folder: Path, script: str, heap: str = "16M") -> str:

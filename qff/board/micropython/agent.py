@@ -136,8 +136,13 @@ def working_folder() -> str:
     return os.getcwd()
 
 
-def head(path: str, length: int) -> bytes:
+def size(path: str) -> int:
+    return os.stat(path)[6]
+
+
+def head(path: str, length: int, start: int = 0) -> bytes:
     with open(path, "rb") as file:
+        file.seek(start)
         return file.read(length)
 
 
@@ -145,19 +150,36 @@ def forget() -> None:
     """Drops the model and uqff, so that the next import reads the flash."""
     _loaded.clear()
     for name in list(sys.modules):
-        if name.split(".")[0] == "uqff":
+        if name.split(".")[0] in ("uqff", "uqff-staged"):
             del sys.modules[name]
     gc.collect()
 
 
-def load(path: str, library_folder: str = "") -> tuple[str, int]:
+def free_heap() -> int:
+    gc.collect()
+    return gc.mem_free()
+
+
+def heap_address() -> int:
+    return id(_loaded)
+
+
+def runs(source: str) -> bool:
+    try:
+        exec(source, {})
+    except (ImportError, SyntaxError):
+        return False
+    return True
+
+
+def load(path: str, library_folder: str = "", module: str = "uqff") -> tuple[str, int]:
     """Returns the back end, and the heap that loading has kept."""
     _loaded.clear()
     gc.collect()
     before = gc.mem_alloc()
     sys.path.insert(0, library_folder)
     try:
-        _loaded.append(__import__("uqff").load(path))
+        _loaded.append(__import__(module).load(path))
     finally:
         sys.path.pop(0)
     gc.collect()

@@ -10,10 +10,11 @@ machine: "Any" = None if sys.implementation.name == "circuitpython" else __impor
 _watchdogs: "list[Any]" = []
 
 
-def identify() -> tuple[str, str, int, bool]:
-    """The interpreter, its platform and ``_mpy``, and whether a program may be driving pins."""
+def identify() -> tuple[str, str, int, str, bool]:
+    """The interpreter, its platform, ``_mpy`` and ``_machine``, and whether a program may be driving pins."""
     pins_in_use = hasattr(machine, "Pin") and _has_run_a_program()
-    return sys.implementation.name, sys.platform, getattr(sys.implementation, "_mpy", 0), pins_in_use
+    own = sys.implementation
+    return own.name, sys.platform, getattr(own, "_mpy", 0), getattr(own, "_machine", ""), pins_in_use
 
 
 def _has_run_a_program() -> bool:
