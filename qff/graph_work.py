@@ -34,6 +34,7 @@ GATES = (
     Gate(1, 3, 0, "s_curve"),  # A GRU's candidate.
     Gate(2, 4, 0, "clamp"),  # The next state of either.
 )
+DEPTHWISE_TAPS = (3, 9)  # Sums of so many, with a ReLU, have loops of their own too.
 MOST_GATE_TAPS = max(gate.taps for gate in GATES)
 
 

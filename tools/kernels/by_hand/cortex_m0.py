@@ -213,7 +213,7 @@ def _floats_out() -> str:
     """
 
 
-STAGES = {
+STAGES: dict[tuple[int, ...], str] = {
     (layout.FLOATS_IN,): _inputs(counts=False),
     (layout.COUNTS_IN,): _inputs(counts=True),
     (layout.DENSE8,): _dense(wide=False),

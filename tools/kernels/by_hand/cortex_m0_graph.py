@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from tools.kernels.by_hand import cortex_m0, thumb_graph
+from qff.graph_work import DEPTHWISE_TAPS
+from tools.kernels.by_hand import cortex_m0, thumb_graph, thumb_normalise
 from tools.kernels.by_hand import cortex_m0_dense as dense
 from tools.kernels.by_hand.cortex_m0_curves import fused, interpolate, load_constants
 from tools.kernels.by_hand.cortex_m0_gates import gates
@@ -19,7 +20,7 @@ from tools.kernels.by_hand.thumb_graph import (
     frame,
 )
 from tools.kernels.graph_stages import DENSE8_BATCH, DENSE16_BATCH, MAXIMUM_BATCH, PRODUCT_BATCH, SUM_BATCH
-from uqff.graph import MAXIMUM, MOVE, PRODUCT, SUM
+from uqff.graph import DELAY, MAXIMUM, MOVE, PRODUCT, SUM
 from uqff.layout import CLAMP, COUNTS_IN, DENSE8, DENSE16, FLOATS_IN, S_CURVE, TABLE
 
 _UNROLLED_TILES = 32
@@ -223,9 +224,39 @@ _COPY_RUN = """
 5:
 """
 _NEXT_LANES = "str r1, [sp, #OUT]; movs r2, #8; add lr, r2; ldr r2, [sp, #END]; cmp r1, r2"
+_LARGER = "ldrsh r5, [r2, r1]; ldrsh r6, [r3, r1]; cmp r5, r6; bge 2f; movs r5, r6; 2: strh r5, [r4, r1]; subs r1, #2;"
+
+
+def _tap(is_first: bool = False) -> str:
+    """Of four channels on a word."""
+    terms = _two_terms("r2", "r4", "r8", "r9") + _two_terms("r3", "r5", "r10", "r11")
+    loads = "ldm r1!, {r2}; add r2, lr; ldm r2, {r2, r3}; ldm r0!, {r4, r5}"
+    return loads + (terms.replace("add ", "mov ") if is_first else terms)
+
+
+def _depthwise(taps: int) -> str:
+    """A position of a sum with its ReLU."""
+    name = f"depthwise_{taps}"
+    curves = [fused("relu", f"{name}_{lane}", "r4", ("r2", "r3"), ("r5", "r6")) for lane in range(4)]
+    codes = (
+        f"{total}; {_rescale('r4')} {curve.usual} strh r4, [r1, #{2 * lane}]\n"
+        for lane, (total, curve) in enumerate(zip(_FOUR_TOTALS, curves, strict=True))
+    )
+    return f"""
+    {name}:
+        ldr r3, [sp, #CURVE]; ldr r3, [r3, #header.top]; mov r12, r3
+    {name}_group:
+        ldr r1, [sp, #LIST]; {_tap(is_first=True)} {_tap() * (taps - 1)}
+        ldr r1, [sp, #OUT]; mov r3, r12; uxth r2, r3; lsrs r3, #16; {"".join(codes)}
+        adds r1, #8; {_NEXT_LANES}; beq 1f; b {name}_group
+    1:  bl computed
+        {"".join(curve.aside for curve in curves)}
+    """
+
+
 _CHOOSE_GATE, _GATES = gates()
 _TAPS = f"""
-    {frame(_OUTPUT_SLOTS + "LIST_END KIND END LANE STEP LEFT_END")} {PAYLOAD}
+    {frame(_OUTPUT_SLOTS + "LIST_END KIND END LANE STEP LEFT_END AGAIN")} {PAYLOAD}
     {_CHOOSE_GATE}
     {BEGIN_LAYER}
     ldrh r3, [r0, #header.count]; ldrb r2, [r0, #header.op]; movs r6, #0; cmp r2, #MAXIMUM; beq into_codes
@@ -239,16 +270,25 @@ _TAPS = f"""
     {thumb_graph.over_taps(_FINISH, _COPY_RUN, "uxtb r1, r3; orrs r7, r1", _NOTE_ALIGNMENT)}
     {_FIND_END}
     ldr r2, [sp, #LIST_END]; mov r12, r2; ldr r7, [sp, #LANE]
-    ldrb r2, [r0, #header.op]; adds r0, #PAYLOAD; cmp r2, #MAXIMUM; bne weigh
-    mov r8, r0; movs r0, r7
+    ldrb r2, [r0, #header.op]; adds r0, #PAYLOAD; cmp r2, #MAXIMUM; beq 1f; b weigh
+1:
+    mov r8, r0; ldr r1, [sp, #LIST]; adds r0, r1, #4; adds r0, #4; cmp r0, r12; beq larger; movs r0, r7
 1:  ldr r1, [sp, #LIST]; {_each_code("movs r{low}, r3", "r0")}; b 3f
 2:  {_each_code("cmp r3, r{low}; ble 9f; movs r{low}, r3; 9:", "r0")}
 3:  cmp r1, r12; bne 2b
     ldr r1, [sp, #OUT]; strh r4, [r1]; strh r5, [r1, #2]; strh r6, [r1, #4]; strh r7, [r1, #6]
     adds r0, #8; adds r1, #8; str r1, [sp, #OUT]; ldr r2, [sp, #END]; cmp r1, r2; bne 1b
     mov r0, r8; b computed
+larger:  @ of two taps, from the last channel down
+    ldm r1!, {{r2, r3}}; adds r2, r7; adds r3, r7; ldr r4, [sp, #OUT]; ldr r1, [sp, #END]; str r1, [sp, #OUT]
+    subs r1, r4; subs r1, #2
+1:  {_LARGER * 4} bpl 1b
+    mov r0, r8; b computed
+to_depthwise:
+    {"".join(f"cmp r3, #{taps}; bne 1f; b depthwise_{taps}; 1:" for taps in DEPTHWISE_TAPS)} b group
 weigh:
-    mov lr, r7; b group
+    mov lr, r7; ldr r2, [sp, #KIND]; ldr r3, [sp, #CURVE]; cmp r2, #0; bne group; cmp r3, #0; beq group
+    ldr r3, [sp, #HEADER]; ldrh r3, [r3, #header.size]; b to_depthwise
     {_OVER_THE_TOP}
 fused:
     {_store_codes(_FOUR_TOTALS)}
@@ -256,9 +296,7 @@ fused:
 group:
     movs r2, #0; mov r8, r2; mov r9, r2; mov r10, r2; mov r11, r2
     ldr r1, [sp, #LIST]; ldr r2, [sp, #KIND]; cmp r2, #0; bne unusual
-1:  ldm r1!, {{r2}}; add r2, lr; ldm r2, {{r2, r3}}; ldm r0!, {{r4, r5}}
-    {_two_terms("r2", "r4", "r8", "r9")}
-    {_two_terms("r3", "r5", "r10", "r11")}
+1:  {_tap()}
     cmp r1, r12; bne 1b
 rescale:
     ldr r1, [sp, #OUT]; ldr r3, [sp, #CURVE]; cmp r3, #0; bne fused
@@ -286,6 +324,8 @@ products:
     cmp r1, r2; beq 2f; b 1b
 2:  ldr r2, [sp, #LIST_END]; mov r12, r2; adds r1, r4; cmp r1, r2; beq 3f; mov r7, lr; b addends
 3:  ldr r1, [sp, #OUT]; b values
+    .set CURVE_AT, CURVE; .set STATE_AT, STATE
+    {"".join(map(_depthwise, DEPTHWISE_TAPS))}
     {_GATES}
 """
 
@@ -363,40 +403,14 @@ _COPY_CODES = f"""
 6:
 """
 
-# The three passes of a normalisation. They go backwards, so that the index is the counter too.
-_SURVEY = """
-    lsls r1, #1; subs r1, #2; ldrsh r3, [r0, r1]; movs r4, r3; movs r2, #0
-1:  ldrsh r5, [r0, r1]; adds r2, r5; cmp r5, r3; blt 3f; cmp r5, r4; bgt 4f
-2:  subs r1, #2; bpl 1b
-    b 5f
-3:  movs r3, r5; b 2b
-4:  movs r4, r5; b 2b
-5:
-"""
-_ADD_SQUARES = """
-    lsls r1, #1; subs r1, #2; movs r6, #0; mov r8, r6
-1:  ldrsh r6, [r0, r1]; subs r6, r2; lsls r6, r3; asrs r6, r4; muls r6, r6, r6; lsrs r6, r5; add r8, r6
-    subs r1, #2; bpl 1b
-    mov r6, r8
-"""
-_SCALE_CODES = """
-    mov r12, r7; lsls r1, #1; subs r1, #2; movs r6, #255; lsls r6, #7; adds r6, #127
-    mov r10, r6; negs r6, r6; mov r11, r6
-1:  ldrsh r6, [r0, r1]; subs r6, r2; lsls r6, r3; asrs r6, r4; muls r6, r5, r6; mov r7, r9; asrs r6, r7
-    adds r6, #1; asrs r6, #1; cmp r6, r10; bgt 3f; cmp r6, r11; blt 4f
-2:  mov r7, r8; strh r6, [r7, r1]; subs r1, #2; bpl 1b
-    b 5f
-3:  mov r6, r10; b 2b
-4:  mov r6, r11; b 2b
-5:  mov r7, r12
-"""
-FUNCTIONS = thumb_graph.normalising(_SURVEY, _ADD_SQUARES, _SCALE_CODES)
+FUNCTIONS = thumb_normalise.CORTEX_M0
 
 STAGES = {
     (FLOATS_IN,): _inputs(counts=False),
     (COUNTS_IN,): _inputs(counts=True),
     (DENSE8, DENSE8_BATCH): _dense(wide=False),
     (DENSE16, DENSE16_BATCH): _dense(wide=True),
+    (DELAY,): thumb_graph.delay(_COPY_CODES),
     (MOVE,): thumb_graph.move(_COPY_CODES),
     (SUM, PRODUCT, MAXIMUM, SUM_BATCH, PRODUCT_BATCH, MAXIMUM_BATCH): _TAPS,
     (CLAMP,): _CLAMP,

@@ -22,14 +22,14 @@ RUN = f"""
 """
 
 
-def input_code(counts: bool) -> str:
+def input_code(counts: bool, not_finite: str = "not_finite") -> str:
     """Converts the input at r1 by the record at r0, into r4. r9 counts down for one outside its range."""
     check_range = "cmp r5, r4; sbc r9, r9, #0"
     count_steps = f"subs r4, r3, r4; {check_range}; qsub r4, r3, r6; asrs r4, r7"
     float_steps = f"""
         asr lr, r3, #31; eor lr, r3, lr, lsr #1  @ a key that sorts as the float does
         sub r4, lr, r4; {check_range}
-        ubfx r4, r3, #23, #8; cmp r4, #255; beq not_finite
+        ubfx r4, r3, #23, #8; cmp r4, #255; beq {not_finite}
         uxtb r5, r7; subs r4, r5, r4; bic r4, r4, r4, asr #31  @ the shift
         bfi r11, r3, #5, #23  @ 29 bits of mantissa
         lsrs r4, r11, r4; adc r4, r4, #0; eor r4, r4, r3, asr #31; sub r4, r4, r3, asr #31; subs r4, r6
@@ -242,7 +242,7 @@ SOFTMAX = """
     adds r0, #STAGE_SIZE; bx lr
 """
 
-STAGES = {
+STAGES: dict[tuple[int, ...], str] = {
     (layout.FLOATS_IN,): _inputs(counts=False),
     (layout.COUNTS_IN,): _inputs(counts=True),
     (layout.DENSE8,): _dense(wide=False),

@@ -75,7 +75,7 @@ def _first_tile(wide: bool) -> str:
 
 def _ending(kind: str, wide: bool, records_at: int, leave: str) -> str:
     """Stores a group's values or codes, and begins the next group."""
-    values, next_group = ("r8", "r10") if wide else ("r8", "r9", "r10", "r11"), records_at + (16 if wide else 32)
+    values, next_group = ["r8", "r10"] if wide else ["r8", "r9", "r10", "r11"], records_at + (16 if wide else 32)
     if kind == "values":
         results, stored, aside, skipped = _values(wide, records_at, ""), values, "", next_group
     else:
@@ -89,7 +89,6 @@ def _ending(kind: str, wide: bool, records_at: int, leave: str) -> str:
         ldr r8, [sp, #EXCESS_LOW]; ldr r10, [sp, #HALF_END]; ldr r11, [sp, #GROUP_STEP]; ldr r1, [sp, #FIRST_BLOCK]
         ldr r6, [sp, #FIRST_CODES]; ldr r7, [sp, #FIRST_CODES + 4]; {four_words(next_group)}
         teq r12, r10, lsl #1; beq 1f; add r0, r11
-    {kind}_first_tile:
         {_first_tile(wide)} bx lr
     1:  add r0, r0, #{skipped}; {leave}
         {aside}
@@ -108,17 +107,17 @@ def one_window(wide: bool, unrolled: int, fuses: bool = False) -> str:
     excess = "negs r5, r8; lsl r8, r5, #7; asr r9, r5, #25" if wide else "movs r5, #0; sub r8, r5, r8, lsl #7"
     leave = "ldr lr, [sp, #32]; add sp, #52; bx lr" if fuses else "add sp, #32; pop {pc}"
     return f"""
-        .equ FIRST_BLOCK, 0; .equ FIRST_CODES, 4; .equ LAST_BLOCK, 12; .equ EXCESS_LOW, 16; .equ EXCESS_HIGH, 20
+        .equ FIRST_BLOCK, 0; .equ LAST_BLOCK, 4; .equ FIRST_CODES, 8; .equ EXCESS_LOW, 16; .equ EXCESS_HIGH, 20
         .equ HALF_END, 24; .equ GROUP_STEP, 28; .equ ENDING, 36; .equ CONSTANTS, 40
         .equ CURVE_AT, 48; .equ STATE_AT, 52
         lsr r10, r7, #1; lsrs r3, #1; rsbs r4, r3, #{unrolled + 1}; bmi long_rows
     skipping:  @ r4 tiles
         {excess}
-        lsls r6, r4, #3; rsb r11, r6, #{8 * unrolled + (24 if wide else 40)}
-        ldr r2, [r1]; ldr r3, [r1, #4]; sub r1, r1, r4, lsl #2; push {{r1-r3, r7-r11, lr}}
-        movs r5, #{20 if wide else 36}; and r7, r4, #1; mul lr, r4, r5; movs r5, #12; mla lr, r7, r5, lr
-        sub r11, r0, r6; mov r6, r2; mov r7, r3; {four_words(0)} mov r0, r11; teq r12, r10, lsl #1
-        add lr, lr, #3; add lr, pc; b.w values_first_tile
+        lsls r5, r4, #3; rsb r11, r5, #{8 * unrolled + (24 if wide else 40)}
+        ldr r6, [r1]; ldr r7, [r1, #4]; sub r1, r1, r4, lsl #2; push {{r1, r2, r6-r11, lr}}
+        adr.w lr, tiles + 1; lsrs r2, r4, #1; it cs; addcs lr, #12; movs r2, #{20 if wide else 36}; mla lr, r4, r2, lr
+        sub r11, r0, r5; {four_words(0)} mov r0, r11; teq r12, r10, lsl #1
+        {_first_tile(wide)} bx lr
     tiles:
         {"".join(_two_tiles(wide, first) for first in range(1, unrolled, 2))}
         bcs long_row
@@ -129,6 +128,6 @@ def one_window(wide: bool, unrolled: int, fuses: bool = False) -> str:
         ldr r2, [sp, #LAST_BLOCK]; cmp r2, r1; beq summed
         add r0, r0, #{8 * unrolled}; add r1, r1, #{4 * unrolled}; b tiles
     long_rows:
-        and r4, r4, #{unrolled - 1}; orr r10, r10, #1 << 31; add r7, r1, r3, lsl #2; sub r7, r7, #{4 * unrolled + 4}
+        and r4, r4, #{unrolled - 1}; orr r10, r10, #1 << 31; add r2, r1, r3, lsl #2; sub r2, r2, #{4 * unrolled + 4}
         b skipping
     """

@@ -6,15 +6,16 @@ Any other has a negative TOP.
 
 from collections.abc import Sequence
 
-from tools.kernels.by_hand import cortex_m4, thumb_graph
+from qff.graph_work import DEPTHWISE_TAPS
+from tools.kernels.by_hand import cortex_m4, thumb_graph, thumb_normalise
 from tools.kernels.by_hand.cortex_m4 import LOAD_FOUR, STORE_FOUR, TWO_ONES
 from tools.kernels.by_hand.cortex_m4_curves import load_constants
 from tools.kernels.by_hand.cortex_m4_dense import four_words, one_window, rescale_two
 from tools.kernels.by_hand.cortex_m4_gates import gates
-from tools.kernels.by_hand.thumb import FIND_TABLE, RAISE_FLAGS
+from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE, FIND_TABLE, RAISE_FLAGS
 from tools.kernels.by_hand.thumb_graph import BEGIN_LAYER, COUNT_VALUES, END_BATCH, LEAVE, OVER_BATCH, PAYLOAD, frame
 from tools.kernels.graph_stages import DENSE8_BATCH, DENSE16_BATCH, MAXIMUM_BATCH, PRODUCT_BATCH, SUM_BATCH
-from uqff.graph import MAXIMUM, MOVE, PRODUCT, SUM
+from uqff.graph import DELAY, MAXIMUM, MOVE, PRODUCT, SUM
 from uqff.layout import CLAMP, COUNTS_IN, DENSE8, DENSE16, FLOATS_IN, FLOATS_OUT, S_CURVE, SOFTMAX, TABLE
 
 _UNROLLED_TILES = 32
@@ -35,6 +36,35 @@ def _inputs(counts: bool) -> str:
         counts,
     )
 
+
+# Where each record serves many floats, it stays in r4-r7 while r12 counts up through them, by r8 bytes of codes.
+_FLOATS_BY_RECORD = f"""
+    .equ USES, 0; .equ NEXT_RECORD, 4; .equ RECORDS_END, 8; .equ INPUT_STATE, 16
+    ldrh r7, [r0, #header.count]; ldrh r4, [r0, #header.size]; ldrh r5, [r0, #header.top]
+    cmp r7, r4, lsl #3; blo by_input; mov r8, r4; movs r6, #1; cmp r5, #1; beq 1f
+    mul r6, r4, r5; cmp r6, r7; bne by_input; movs r7, r5; movs r6, r5; mov r8, #1
+1:  ldrb r10, [r0, #header.shift]; ldr r3, [r0, #header.table]; ldr r2, [r1, #state.memory]; ldr r1, [r1, #state.inputs]
+    add r3, r7; add r2, r2, r3, lsl #1; add r1, r1, r7, lsl #2; adds r0, #STAGE_SIZE; lsl r8, r8, #1; sub r2, r8
+    negs r7, r7; lsls r5, r7, #1; add r7, r0, r4, lsl #4; push {{r5-r7, lr}}
+    mov r9, #0; msr apsr_nzcvq, r9; mov r11, #0x10000000
+record:
+    ldr r12, [sp, #USES]; ldr r5, [r0, #4]; ldr r6, [r0, #8]; ldr r7, [r0, #12]; ldr r4, [r0], #16
+use:
+    ldr r3, [r1, r12, lsl #1]; asr lr, r3, #31; eor lr, r3, lr, lsr #1; sub lr, lr, r4; cmp lr, r5; bhi unusual_use
+    sub lr, r7, r3, lsr #23; bfi r11, r3, #5, #23; lsrs lr, r11, lr; adc lr, lr, r3, asr #31; eor r3, lr, r3, asr #31
+    subs r3, r6; lsr lr, r7, #8; lsl r3, r3, lr; asr r3, r3, r10
+used:
+    adds r12, r12, r8; strh r3, [r2, r12]; bmi use
+    ldr r3, [sp, #NEXT_RECORD]; ldr r4, [sp, #RECORDS_END]; add r1, r1, r3, lsl #2; add r2, r2, r3, lsl #1
+    cmp r0, r4; bne record
+    {cortex_m4.INPUT_STATUS}; ldr r1, [sp, #INPUT_STATE]; str r3, [r1, #state.status]; add sp, #12; pop {{pc}}
+unusual_use:
+    push {{r1, r4-r7}}; subs r0, #16; add r1, r1, r12, lsl #1; {cortex_m4.input_code(False, "no_use")}
+    mov r3, r4; pop {{r1, r4-r7}}; b used
+no_use:
+    add sp, #32; ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}
+by_input:
+"""
 
 _OUTPUT_SLOTS = "HEADER STRIDE TOP CENTRES CURVE OUT LIMIT MODE "
 # With r6 at the header that may be fused, and r3 = count. Leaves those slots in r3-r9, with room for two positions.
@@ -109,15 +139,14 @@ def _copy_run(copy: dict[int, str]) -> str:
 
 def _copy_words(sources: Sequence[str], words: int) -> str:
     """From each source in turn to r2, and adds each source's codes to its own sum."""
-    moves = [(source, 4 * word, f"r{8 + side}") for word in range(words) for side, source in enumerate(sources)]
+    moves = [(source, f"r{8 + side}") for _ in range(words) for side, source in enumerate(sources)]
     lines = []
     for first in range(0, len(moves), 4):
         held = list(zip(("r0", "r1", "r6", "r7"), moves[first : first + 4], strict=False))
-        lines += [f"ldr {register}, [{source}, #{at}]" for register, (source, at, _) in held]
-        lines += [f"str {register}, [r2, #{4 * (first + i)}]" for i, (register, _) in enumerate(held)]
-        lines += [f"smlad {total}, {register}, lr, {total}" for register, (_, _, total) in held]
-    lines += [f"add {source}, {source}, #{4 * words}" for source in sources]
-    return "; ".join([*lines, f"add r2, r2, #{4 * len(moves)}"])
+        lines += [f"ldr {register}, [{source}], #4" for register, (source, _) in held]
+        lines += [f"str {register}, [r2], #4" for register, _ in held]
+        lines += [f"smlad {total}, {register}, lr, {total}" for register, (_, total) in held]
+    return "; ".join(lines)
 
 
 def _gather_one(first: bool) -> str:
@@ -360,9 +389,33 @@ _FOUR_TERMS = "smlabb r8, r2, r4, r8; smlatt r9, r2, r4, r9; smlabb r10, r3, r5,
 _TAP_CODES = "ldr r2, [r6, r7]; ldr r3, [r6, lr]"  # r7 is the lane, and lr a word further.
 
 
+_POOL_TAP = f"""
+    {_TAP_CODES}; ldr r6, [r1], #4
+    sxtah r8, r8, r2; add r9, r9, r2, asr #16; sxtah r10, r10, r3; add r11, r11, r3, asr #16
+"""
+
+
 def _tap(number: int) -> str:
     weights = f"ldr r4, [r0, #{8 * number}]; ldr r5, [r0, #{8 * number + 4}]"
     return f"{_TAP_CODES}; {weights}; ldr r6, [r1, #{4 * number + 4}]; {_FOUR_TERMS}"
+
+
+def _depthwise(taps: int) -> str:
+    """A position of a sum with its ReLU. The list is at r1, and its first entry in r6."""
+    name, records = f"depthwise_{taps}", 8 * taps
+    first = "smulbb r8, r2, r4; smultt r9, r2, r4; smulbb r10, r3, r5; smultt r11, r3, r5"
+    last = f"{_TAP_CODES}; ldr r4, [r0, #{records - 8}]; ldr r5, [r0, #{records - 4}]; {_FOUR_TERMS}"
+    return f"""
+    {name}:
+        {"; ".join([_tap(0).replace(_FOUR_TERMS, first), *map(_tap, range(1, taps - 1)), last])}
+        {four_words(records)} {rescale_two("r8", "r9")} {four_words(records + 16)} {rescale_two("r10", "r11")}
+        ldr r3, [sp, #TOP]; ldr r4, [sp, #CENTRES]; ldr r1, [sp, #LIST]; ldr r2, [sp, #END]; ldr r6, [r1]
+        {_rectified(name, _TOTALS)}
+        adds r0, #{records + 32}; adds r7, #8; add lr, #8; str r8, [r12], #4; str r10, [r12], #4
+        cmp r12, r2; bne {name}
+        str r12, [sp, #OUT]; b computed
+        {_limit(name, _TOTALS)}
+    """
 
 
 def _shift_factors(*words: str) -> str:
@@ -378,12 +431,13 @@ _BEGIN_GROUP = f"""
 # It may read and write three codes too many, which there is room for.
 _COPY_RUN = """
     add r4, r2
-2:  ldr r0, [r3], #4; ldr r1, [r3], #4; str r0, [r2], #4; str r1, [r2], #4; cmp r2, r4; blo 2b
-    mov r2, r4
+2:  ldr r0, [r3], #4; ldr r1, [r3], #4; str r0, [r2], #4; str r1, [r2], #4; cmp r2, r4; bhs 4f
+    ldr r0, [r3], #4; ldr r1, [r3], #4; str r0, [r2], #4; str r1, [r2], #4; cmp r2, r4; blo 2b
+4:  mov r2, r4
 """
 # KIND is 4 for each product, or 1 if the weights are stored once.
 _TAPS = f"""
-    {frame(_OUTPUT_SLOTS + "LIST LIST_END KIND END LANE STEP FROM REWIND ENTRY LEFT_END")} {PAYLOAD}
+    {frame(_OUTPUT_SLOTS + "LIST LIST_END KIND END LANE STEP FROM REWIND ENTRY LEFT_END AGAIN LOOP")} {PAYLOAD}
     {gates(_COPY_RUN)}
     {BEGIN_LAYER}
     ldrh r3, [r0, #header.count]; ldrh r10, [r0, #header.size]; ldrh r11, [r0, #header.centre]
@@ -397,7 +451,11 @@ _TAPS = f"""
     sub r5, r10, r11, lsl #1; negs r5, r5; and r5, r5, #{_UNROLLED_TAPS - 1}  @ addends to skip
     add r6, r2, r11, lsl #3; sub r6, r6, r5, lsl #2; lsls r7, r5, #3
     str r2, [sp, #LIST]; str r3, [sp, #LIST_END]; str r4, [sp, #KIND]; str r6, [sp, #FROM]; str r7, [sp, #REWIND]
-    movs r2, #{_TAP_BYTES}; bl find_entry
+    ldrb r3, [r0, #header.op]; adr.w r2, group + 1; cmp r3, #MAXIMUM; bne 1f
+    adr.w r2, maximum + 1; cmp r10, #2; it eq; adreq.w r2, larger + 1; b 2f
+1:  cmp r4, #0; bne 2f; cmp r9, #0; beq 2f
+    {"".join(f"cmp r10, #{taps}; it eq; adreq.w r2, depthwise_{taps} + 1;" for taps in DEPTHWISE_TAPS)}
+2:  str r2, [sp, #LOOP]; movs r2, #{_TAP_BYTES}; bl find_entry
 taps:
     {"; ".join(map(_tap, range(_UNROLLED_TAPS)))}
     adds r0, #{8 * _UNROLLED_TAPS}; adds r1, #{4 * _UNROLLED_TAPS}
@@ -416,14 +474,14 @@ all_weighed:
 find_entry:
     mla r5, r2, r5, lr; str r5, [sp, #ENTRY]
     {thumb_graph.over_taps(_FINISH, _COPY_RUN)}
-    ldr r12, [sp, #OUT]; ldr r2, [sp, #STRIDE]; ldr r7, [sp, #LANE]; ldrb r3, [r0, #header.op]
-    add r2, r12; add lr, r7, #4; adds r0, #PAYLOAD; cmp r3, #MAXIMUM; beq maximum
-    str r2, [sp, #END]; b group
+    ldr r12, [sp, #OUT]; ldr r2, [sp, #STRIDE]; ldr r7, [sp, #LANE]; ldr r1, [sp, #LIST]
+    ldr r3, [sp, #LOOP]; ldr r6, [r1]; add r2, r12; add lr, r7, #4; adds r0, #PAYLOAD; str r2, [sp, #END]; bx r3
 unusual:
     mov r1, r6; cmp r2, #1; bne products
     ldr r4, [sp, #LIST_END]; ldr r6, [r1], #4
-1:  cmp r1, r4; {_TAP_CODES}; ldr r6, [r1], #4
-    sxtah r8, r8, r2; add r9, r9, r2, asr #16; sxtah r10, r10, r3; add r11, r11, r3, asr #16; bne 1b
+    subs r2, r4, r1; lsls r2, #30; bcc 2f
+1:  {_POOL_TAP}
+2:  cmp r1, r4; {_POOL_TAP}; bne 1b
     {"; ".join(f"ldrsh r{2 + lane}, [r0, #{2 * lane}]" for lane in range(4))}
     {"; ".join(f"mul {total}, {total}, r{2 + lane}" for lane, total in enumerate(_TOTALS))}
     adds r0, #8; ldr r3, [sp, #MODE]; b rescale
@@ -449,6 +507,12 @@ maximum:
     cmp r1, r10; bne 2b
 3:  stm r12!, {{r4, r5}}; adds r7, #8; add lr, #8; cmp r12, r8; bne 1b
     str r12, [sp, #OUT]; b computed
+larger:  @ of two taps
+    ldr r1, [r1, #4]; add r6, r7; add r1, r7; mov r8, r2
+1:  ldr r2, [r6], #4; ldr r3, [r6], #4; ldr r4, [r1], #4; ldr r5, [r1], #4
+    ssub16 r7, r2, r4; sel r4, r2, r4; ssub16 r7, r3, r5; sel r5, r3, r5; stm r12!, {{r4, r5}}; cmp r12, r8; bne 1b
+    str r12, [sp, #OUT]; b computed
+    {"".join(map(_depthwise, DEPTHWISE_TAPS))}
 """
 
 _CENTRES = "ldrh r11, [r0, #header.centre]; orr r11, r11, r11, lsl #16"
@@ -524,39 +588,10 @@ def _copy_codes() -> str:
     """
 
 
-# The three passes of a normalisation, two codes at a time. ``up`` is at most 13, so it is a product of halfwords.
-_SURVEY = f"""
-    add r1, r0, r1, lsl #1; ldrsh r3, [r0]; pkhbt r3, r3, r3, lsl #16; mov r4, r3; movs r2, #0; mov r12, {TWO_ONES}
-    eor r5, r0, r1; lsls r5, #31; itt cs; sxthcs r2, r3; addcs r0, #2; cmp r0, r1; beq 2f
-1:  ldr r5, [r0], #4; smlad r2, r5, r12, r2; ssub16 r6, r5, r3; sel r3, r3, r5; ssub16 r6, r5, r4; sel r4, r5, r4
-    cmp r0, r1; bne 1b
-2:  ror r5, r3, #16; ssub16 r6, r5, r3; sel r3, r3, r5; sxth r3, r3
-    ror r5, r4, #16; ssub16 r6, r5, r4; sel r4, r5, r4; sxth r4, r4
-"""
-_GAIN = "lsls r2, r3; negs r2, r2; movs r6, #1; lsl r3, r6, r3"
-
-
-def _square(half: str) -> str:
-    return f"smla{half}b r8, r12, r3, r2; asr r8, r8, r4; mul r8, r8, r8; lsr r8, r8, r5; add r6, r8"
-
-
-_ADD_SQUARES = f"""
-    {_GAIN}; movs r6, #0; lsrs r1, #1; bcc 1f
-    ldrh r12, [r0], #2; {_square("b")}; cmp r1, #0; beq 2f
-1:  ldr r12, [r0], #4; {_square("b")}; {_square("t")}; subs r1, #1; bne 1b
-2:
-"""
-# It may write one more code, which the padding has room for.
-_SCALE_CODES = f"""
-    {_GAIN}; lsl r10, r6, r9; add r9, #1; mov r11, {TWO_ONES}
-1:  ldr r12, [r0], #4; smlabb r6, r12, r3, r2; smlatb r12, r12, r3, r2; asrs r6, r4; asr r12, r12, r4
-    mla r6, r6, r5, r10; mla r12, r12, r5, r10; asr r6, r6, r9; asr r12, r12, r9; ssat r6, #16, r6; ssat r12, #16, r12
-    pkhbt r6, r6, r12, lsl #16; qsub16 r6, r6, r11; qadd16 r6, r6, r11; str r6, [r8], #4; subs r1, #2; bgt 1b
-"""
-FUNCTIONS = thumb_graph.normalising(_SURVEY, _ADD_SQUARES, _SCALE_CODES)
+FUNCTIONS = thumb_normalise.CORTEX_M4
 
 STAGES = {
-    (FLOATS_IN,): _inputs(counts=False),
+    (FLOATS_IN,): _FLOATS_BY_RECORD + _inputs(counts=False),
     (COUNTS_IN,): _inputs(counts=True),
     (DENSE8, DENSE8_BATCH): _dense(wide=False),
     (DENSE16, DENSE16_BATCH): _dense(wide=True),
@@ -566,5 +601,6 @@ STAGES = {
     (S_CURVE,): _S_CURVE,
     (SOFTMAX,): cortex_m4.SOFTMAX,
     (FLOATS_OUT,): _FLOATS_OUT,
+    (DELAY,): thumb_graph.delay(_copy_codes()),
     (MOVE,): thumb_graph.move(_copy_codes()),
 }

@@ -12,8 +12,9 @@ LIMIT. qff/graph_work.py knows which do.
 
 from qff.graph_work import Gate
 from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE
-from tools.kernels.compiler.llvm import InlineAssembly
 from tools.kernels.graph_stages import PRODUCT_BYTES
+from tools.kernels.records import Kept
+from uqff.graph import FILLED
 
 
 def frame(slots: str) -> str:
@@ -70,11 +71,12 @@ def over_taps(finish: str, copy_run: str, each_run: str = "", listed: str = "") 
     """Lists each window's taps from LIST to LIST_END, and goes on to ``compute``, which comes back to ``computed``.
 
     A tap's codes lie at LANE plus its entry. Where all runs advance alike, the next position only adds STEP to LANE;
-    an odd STEP says that they do not. ``each_run`` may set the low half of r7, which ``listed`` finds there.
+    an odd STEP says that they do not. A layer without a LIMIT then counts the segment off at once, and goes on AGAIN
+    for so many positions. ``each_run`` may set the low half of r7, which ``listed`` finds there.
     ``copy_run`` copies r4 bytes from r3 to r2, and moves r2 past them.
     """
     return f"""
-        b list
+        movs r2, #0; str r2, [sp, #AGAIN]; b list
     gather:  @ a window whose taps are not in one piece each, after its list
         ldrh r7, [r0, #header.size]; muls r7, r6, r7; mov r4, r12; adds r7, r4; mov r11, r2; mov r2, r12
     1:  {NEXT_RUN}
@@ -85,26 +87,37 @@ def over_taps(finish: str, copy_run: str, each_run: str = "", listed: str = "") 
         movs r7, #0; movs r5, #1; b all_listed
     finished:
         {finish}
-    computed:
-        ldr r5, [sp, #STEP]
+    lone_list:  @ of a segment with one position
+        ldm r5!, {{r3, r4}}; cmp r3, #0; bmi 1f; add r3, r8
+    1:  lsls r3, #1; {each_run}; uxth r4, r4; lsls r4, #1; adds r4, r3
+    2:  stm r2!, {{r3}}; adds r3, r6; cmp r3, r4; bne 2b
+        cmp r2, r12; bne lone_list
+        movs r5, #1; b all_listed
+    uncounted:
         {next_position("movs r5, #1")}
-        ldr r0, [sp, #HEADER]; lsls r4, r5, #31; bne list
-        ldr r4, [sp, #LANE]; adds r4, r5; str r4, [sp, #LANE]; b compute
+        ldr r0, [sp, #HEADER]; lsls r4, r5, #31; beq stepped
     list:
         {FIND_RUNS}
         ldr r4, [r1, #state.memory]; str r4, [sp, #LANE]; ldr r2, [sp, #LIST]; ldr r4, [sp, #LIST_END]
         ldrh r6, [r0, #header.top]; ldrb r3, [r0, #header.below]; ldr r7, [r5, #4]
-        mov r12, r4; lsls r6, #1; cmp r3, #0; beq gather
-        mov r10, r7; movs r7, #0
+        mov r12, r4; lsls r6, #1; cmp r3, #0; bne 1f; b gather
+    1:  mov r10, r7; movs r7, #0; ldr r3, [r1, #state.segment]; ldrh r3, [r3, #4]; cmp r3, #1; beq lone_list
     1:  {NEXT_RUN}
         mov r1, r10; eors r1, r4; lsrs r1, #16; lsls r1, #16; orrs r7, r1; {each_run}
         uxth r4, r4; lsls r4, #1; adds r4, r3
     2:  stm r2!, {{r3}}; adds r3, r6; cmp r3, r4; bne 2b
         cmp r2, r12; bne 1b
         movs r5, #1; lsrs r1, r7, #16; bne all_listed
-        mov r5, r10; asrs r5, #16; lsls r5, #1
+        mov r5, r10; asrs r5, #16; lsls r5, #1; ldr r1, [sp, #LIMIT]; adds r1, #1; bne all_listed
+        ldr r1, [sp, #STATE]; ldr r3, [r1, #state.segment]; ldrh r3, [r3, #4]; subs r3, #1; str r3, [r1, #state.index]
+        mov r4, r9; subs r3, r4; str r3, [sp, #AGAIN]; ldr r4, [r1, #state.left]; subs r4, r3; str r4, [r1, #state.left]
     all_listed:
-        str r5, [sp, #STEP]; ldr r0, [sp, #HEADER]; {listed}
+        str r5, [sp, #STEP]; ldr r0, [sp, #HEADER]; {listed}; b compute
+    computed:
+        ldr r5, [sp, #STEP]; ldr r4, [sp, #AGAIN]; subs r4, #1; bmi uncounted
+        str r4, [sp, #AGAIN]; ldr r0, [sp, #HEADER]
+    stepped:
+        ldr r4, [sp, #LANE]; adds r4, r5; str r4, [sp, #LANE]
     compute:
     """
 
@@ -178,9 +191,16 @@ def move(copy_codes: str) -> str:
         {PAYLOAD}
         ldr r2, [r0, #TARGET]; ldr r3, [r0, #header.table]; ldr r4, [r0, #PAYLOAD]; ldr r5, [r0, #PAYLOAD + 4]
         ldr r6, [r1, #state.turn]; ldr r7, [r1, #state.memory]; ldr r1, [r0, #POSITIONS]
-        muls r4, r6, r4; muls r5, r6, r5; adds r2, r5; lsls r2, #1; adds r2, r7; adds r3, r0; mov r10, r7; mov r11, r0
+        muls r4, r6, r4; muls r5, r6, r5; adds r2, r5; lsls r2, #1; adds r2, r7; adds r3, r0
+        ldrh r5, [r3, #6]; ldr r6, [r3]; lsls r5, #3; adds r5, r3; cmp r1, #1; bne several
+        adds r6, r4; ldrh r1, [r0, #header.top]; ldrh r4, [r5, #4]; ldr r3, [r5]; cmp r1, r4; bne several_runs
+        cmp r3, #0; bmi 1f; adds r3, r6
+    1:  lsls r3, #1; adds r3, r7; adds r0, #PAYLOAD + 8; movs r5, r0; b one_run
+    several_runs:
+        ldr r3, [r0, #header.table]; adds r3, r0; ldr r4, [r3]; subs r4, r6, r4; movs r1, #1
+    several:
         .equ LEFT, 0; .equ SEGMENT, 4; .equ FURTHER, 8
-        push {{r1, r3, r4}}; movs r7, #0
+        mov r10, r7; mov r11, r0; push {{r1, r3, r4}}; movs r7, #0
     window:  @ number r7 of the segment at r3, with the turn's step in r4
         ldr r6, [r3]; ldrh r5, [r3, #6]; lsls r5, #3; adds r5, r3; adds r6, r4; mov r8, r6; mov r9, r7
         mov r0, r11; ldrh r0, [r0, #header.top]; lsls r0, #1; adds r0, r2; mov r12, r0
@@ -196,6 +216,25 @@ def move(copy_codes: str) -> str:
         str r1, [sp, #LEFT]; ldr r3, [sp, #SEGMENT]; ldr r4, [sp, #FURTHER]; ldrh r6, [r3, #4]
         mov r7, r9; adds r7, #1; cmp r7, r6; bne 1f; adds r3, #8; str r3, [sp, #SEGMENT]; movs r7, #0
     1:  b window
+    one_run:
+        {copy_codes}
+        movs r0, r5; bx lr
+    """
+
+
+def delay(copy_codes: str) -> str:
+    """A line that is not yet filled takes the newest frame in every place."""
+    return f"""
+        ldrh r6, [r0, #header.count]; ldrh r4, [r0, #header.size]; ldr r2, [r0, #header.table]
+        ldr r3, [r1, #state.memory]; ldr r1, [r1, #state.last_status]; ldrb r1, [r1, #{Kept.fields["marks"].offset}]
+        adds r0, #STAGE_SIZE; muls r4, r6, r4; lsls r2, #1; adds r2, r3; adds r3, r2, r6; adds r3, r6
+        lsrs r1, #{FILLED.bit_length()}; bcs filled
+        lsls r4, #1
+    1:  subs r4, #2; ldrh r1, [r3, r4]; strh r1, [r2, r4]; bne 1b
+        bx lr
+    filled:
+        movs r5, r0; {copy_codes}
+        movs r0, r5; bx lr
     """
 
 
@@ -243,19 +282,3 @@ def clamp(start: str, floor: str, store_or_limit: str) -> str:
         mov r3, r9; cmp r3, #0; bne signed
         b rectified
     """
-
-
-def _function(text: str, results: str, arguments: str, others: str) -> InlineAssembly:
-    """Each is the numbers of registers. It may change those of its arguments."""
-    changed = [f"~{{r{number}}}" for number in (*arguments.split(), *others.split()) if number not in results.split()]
-    registers = [*(f"={{r{number}}}" for number in results.split()), *(f"{{r{n}}}" for n in arguments.split())]
-    return InlineAssembly(text, ",".join([*registers, *changed, "~{cc}", "~{memory}"]))
-
-
-def normalising(survey: str, add_squares: str, scale_codes: str) -> dict[str, InlineAssembly]:
-    """The functions of graph_stages.py. The codes are at r0, r1 is their count, r2 the origin, r3 up and r4 down."""
-    return {
-        "survey": _function(survey, "2 3 4", "0 1", "5 6 12"),
-        "add_squares": _function(add_squares, "6", "0 1 2 3 4 5", "8 12"),
-        "scale_codes": _function(scale_codes, "", "0 8 1 2 3 4 5 9", "6 10 11 12"),
-    }
