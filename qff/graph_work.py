@@ -35,6 +35,7 @@ GATES = (
     Gate(2, 4, 0, "clamp"),  # The next state of either.
 )
 DEPTHWISE_TAPS = (3, 9)  # Sums of so many, with a ReLU, have loops of their own too.
+FEWEST_USES = 8
 MOST_GATE_TAPS = max(gate.taps for gate in GATES)
 
 
@@ -93,16 +94,23 @@ def _dense(stage: Stage, segments: list[_Segment], backend: str) -> Work:
     return work
 
 
-def _taps(stage: Stage, segments: list[_Segment]) -> Work:
+def _taps(stage: Stage, segments: list[_Segment], rectifies: bool, is_thumb: bool) -> Work:
     """Taps are listed once for a segment where they advance alike, and otherwise for each position."""
     work: Work = Counter()
     direct = stage.below or stage.op == ops.NORMALISE
     products = stage.centre if stage.op == ops.PRODUCT else 0
-    addends = "pooled_term" if stage.op == ops.SUM and stage.shift else "term"
+    addends, values = "term", "value"
+    if stage.op == ops.SUM and stage.shift:
+        addends = "pooled_term"
+    elif is_thumb and rectifies and stage.size in DEPTHWISE_TAPS:
+        addends, values = "depthwise_term", "depthwise_value"
+    elif is_thumb and stage.op == ops.MAXIMUM and stage.size == 2:
+        addends = values = "larger_value"
     for positions, runs, advances_alike in segments:
         lists, lanes = 1 if direct and advances_alike else positions, positions * stage.count
         work.update(position=positions, list=lists, run=lists * runs, tap=lists * stage.size)
-        work.update({"value": lanes, addends: lanes * (stage.size - 2 * products), "product": lanes * products})
+        work.update(stepped=0 if rectifies else positions - lists)
+        work.update({values: lanes, addends: lanes * (stage.size - 2 * products), "product": lanes * products})
         work.update(code=0 if stage.below or runs == 1 else positions * ops.width(stage))
     return work
 
@@ -118,18 +126,29 @@ def _with_windows(file: Layout, graph: Graph, stage: Stage, curve: str, backend:
     segments, positions = _segments(graph, stage), graph.place(stage)[1]
     if stage.op == ops.MOVE:
         runs = sum(each.positions * each.runs for each in segments)
-        return Counter(once=1, position=positions, run=runs, code=positions * stage.top), Counter()
+        return Counter(
+            once=1, position=positions, run=runs, code=positions * stage.top, several=int(runs > 1)
+        ), Counter()
     values, is_thumb = positions * stage.count, backend.startswith("thumb")
     if is_thumb and _is_gate(file, graph, stage, curve, backend):
         return _gate(stage) + Counter({f"gate_{curve}": values}), Counter()
-    work = _dense(stage, segments, backend) if stage.op <= layout.DENSE16 else _taps(stage, segments)
     fuses = is_thumb and _fuses(graph, stage, curve, backend)
+    work = _dense(stage, segments, backend) if stage.op <= layout.DENSE16 else _taps(stage, segments, fuses, is_thumb)
     at_once = positions if fuses or stage.op not in ops.LEAVES_VALUES else rooms(graph)[-1] // (4 * stage.count)
     batches = -(-positions // at_once)
     work.update(batch=batches, several=batches * (positions > 1))
     if fuses:
         return work + Counter({curve: values}), Counter()
     return work, Counter({"batch": batches, "floored" if curve == "relu" else "value": values})
+
+
+def _inputs(stage: Stage, backend: str) -> Work:
+    """The Cortex-M4F goes record by record where each serves many floats, evenly spaced."""
+    serves_many = stage.count >= FEWEST_USES * stage.size and stage.top in (1, stage.count // stage.size)
+    if backend == "thumb_dsp" and stage.op == layout.FLOATS_IN and serves_many:
+        return Counter(once=1, record=stage.size, use=stage.count)
+    span = stage.count if stage.size == 1 else stage.size if stage.top == 1 else stage.top
+    return Counter(once=1, value=stage.count, span=stage.count // span)
 
 
 def _delay(stage: Stage) -> Work:
@@ -159,8 +178,7 @@ def work(file: Layout, backend: str) -> list[Work]:
         elif stage.op == ops.REPEAT:
             works.append(Counter(once=stage.count))
         elif stage.op <= layout.COUNTS_IN:
-            span = stage.count if stage.size == 1 else stage.size if stage.top == 1 else stage.top
-            works.append(Counter(once=1, value=stage.count, span=stage.count // span))
+            works.append(_inputs(stage, backend))
         else:
             works.append(Counter(once=1, value=stage.count * (stage.op != layout.GRAPH)))
     turns = graph.turns()

@@ -8,9 +8,11 @@ from numpy.random import Generator
 
 from qff.arrays import Ints
 from qff.format.contents import Contents
+from qff.graph_work import DEPTHWISE_TAPS, GATES, Gate
 from qff.program import LayerScales, Program, Scale, State
 from qff.program.formats import ByteFormat
 from qff.program.stages import (
+    Curve,
     Delay,
     Dense,
     Finish,
@@ -62,8 +64,9 @@ class _Draw:
         start, self.free = self.free, padded(self.free + positions * stride, 2)
         return start + stride * np.arange(positions)[:, None] + np.arange(channels)
 
-    def inputs(self, counts: bool) -> None:
-        steps, channels, by_channel = self.pick(1, 2, 5, 8), self.pick(*_CHANNELS), self.random.random() < 0.3
+    def inputs(self, counts: bool, steps: int = 0, channels: int = 0) -> None:
+        steps, channels = steps or self.pick(1, 2, 5, 8), channels or self.pick(*_CHANNELS)
+        by_channel = self.random.random() < 0.3
         own = random_inputs(self.random, channels, counts, self.pick(0, 0, 3))
         cells = self.room(1, steps * channels, steps * channels)[0]
         order = np.arange(channels).repeat(steps) if by_channel else np.tile(np.arange(channels), steps)
@@ -144,6 +147,55 @@ class _Draw:
             )
         self.tensors.append(cells)
 
+    def taps(self, count: int, channels: int) -> Windows:
+        """One position, whose taps lie anywhere in the tensors. Some are padding, and some in two pieces."""
+        cells = np.concatenate([tensor.ravel() for tensor in self.tensors])
+        starts = self.random.integers(len(cells) - channels + 1, size=(count, 1)) & self.pick(-4, -4, -1)
+        addresses = np.where(self.random.random((count, 1)) < 0.1, PADDING, cells[starts + np.arange(channels)])
+        return Windows(addresses[None], self.codes(count, channels))
+
+    def gate(self, gate: Gate, channels: int, may_overwrite: bool) -> None:
+        """Of a shape that has a loop of its own."""
+        windows, addends = self.taps(gate.taps, channels), gate.taps - 2 * gate.products
+        curve, span = self.curve(gate.curve)
+        weights = self.numbers(8191, addends, channels)
+        multipliers = self.numbers(16383, gate.products, channels)
+        worst = (np.abs(multipliers).sum(axis=0) << 14) + (np.abs(weights).sum(axis=0) << 15)
+        rescale = random_rescale(self.random, worst, worst // 2, span, span // 2, 28)
+        operation: Operation = Sum(weights, rescale, windows=windows)
+        if gate.products:
+            shifts = np.repeat([1, gate.right_shift], gate.products)
+            offsets = np.array([self.numbers(16383 * shift, channels) for shift in shifts])
+            operation = Product(shifts, offsets, multipliers, weights, rescale, windows=windows)
+        if may_overwrite and (tap := int(windows.addresses[0, 0, 0])) != PADDING:
+            start = (tap + self.pick(-4, 0, 0, 2, 4)) & -2
+            self.free = max(self.free, start + padded(channels, 4))
+            cells = max(start, 0) + np.arange(channels)[None]
+            self.tensors = [np.setdiff1d(each, cells[0, 0] + np.arange(padded(channels, 4))) for each in self.tensors]
+        else:
+            cells = self.room(1, channels, padded(channels, 4))
+        self.stages += [operation, replace(curve, target=int(cells[0, 0]))]
+        self.tensors.append(cells)
+
+    def curve(self, kind: str) -> tuple[Curve, int]:
+        curve, span = random_curve(self.random, "clamp" if kind == "relu" else kind, 16)
+        return replace(curve, flag_below=False) if kind == "relu" else curve, span
+
+    def depthwise(self, taps: int) -> None:
+        windows, (curve, span) = self.windows(taps), self.curve("relu")
+        weights = self.numbers(32767 // taps, *windows.addresses.shape[1:])
+        worst = np.abs(weights).sum(axis=0) * LARGEST_CODE
+        operation = Sum(weights, random_rescale(self.random, worst, worst // 2, span, span // 2, 28), windows=windows)
+        self.tensors.append(self.room(windows.positions, operation.neurons, padded(operation.neurons, 4)))
+        self.stages += [operation, replace(curve, target=int(self.tensors[-1][0, 0]))]
+
+    def show(self) -> int:
+        """Makes outputs of the latest tensor's codes as they are, and returns how many."""
+        cells = self.tensors[-1].reshape(1, 1, -1)
+        ones, zeros = np.ones(cells.size, np.int64), np.zeros(cells.size, np.int64)
+        self.stages += [Sum(ones[None], Rescale(zeros, ones, zeros, zeros), windows=Windows(cells)), Outputs(zeros)]
+        return cells.size
+
     def loop(self) -> None:
         """Over the positions of the latest tensor, forwards or backwards, with codes carried from turn to turn."""
         sequence = self.tensors[-1][:: self.pick(1, -1)]
@@ -217,6 +269,23 @@ def random_graph(random: Generator) -> Contents:
     if states:
         draw.copy_latest_to(state)
     return _contents(draw, outputs, counts_out, state=State(0, draw.codes(states), _unit_scale(states)))
+
+
+def random_cell(random: Generator) -> Contents:
+    """The shapes that machine code has short cuts for, and whose every code is an output."""
+    draw = _Draw(random)
+    draw.inputs(False, draw.pick(9, 12), draw.pick(4, 7, 8))
+    draw.depthwise(draw.pick(*DEPTHWISE_TAPS))
+    outputs = draw.show()
+    draw.free += draw.pick(0, 1)
+    moved = draw.tensors[0].min() + np.arange(draw.pick(0, 1), draw.tensors[0].size - draw.pick(0, 1, 2, 3))
+    draw.tensors.append(draw.room(1, len(moved), len(moved)))
+    draw.stages.append(Move(windows=Windows(moved[None, None]), target=int(draw.tensors[-1][0, 0])))
+    outputs += draw.show()
+    for gate in GATES:
+        draw.gate(gate, draw.pick(1, 4, 6, 8, 12), may_overwrite=random.random() < 0.4)
+        outputs += draw.show()
+    return _contents(draw, outputs, counts_out=False)
 
 
 def random_stream(random: Generator) -> Contents:

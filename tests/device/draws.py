@@ -14,7 +14,7 @@ from qff.program.stages import Dense
 from qff.program.units import Counts
 from qff.quantizer import Quantizer
 from tests.graphs import GRAPHS, named, rows_for
-from tools.random_graphs import random_graph, random_stream, with_random_formats
+from tools.random_graphs import random_cell, random_graph, random_stream, with_random_formats
 from tools.random_programs import CURVES, random_model
 from uqff import layout
 
@@ -59,6 +59,10 @@ def draw_loop(seed):
     """A stream or any other graph, with bytes for its counts."""
     random = np.random.default_rng(seed)
     return Model(encode(with_random_formats((random_stream if seed % 2 else random_graph)(random), random)))
+
+
+def draw_cell(seed):
+    return Model(encode(random_cell(np.random.default_rng(seed))))
 
 
 def hard_rows(model, seed):
@@ -120,7 +124,8 @@ QUANTIZED_GRAPHS = {
     for bits in (8, 16)
 }
 LOOPS = {f"loop{seed}": functools.partial(draw_loop, seed) for seed in range(100, 150)}
-MODELS = CHAINS | RANDOM_GRAPHS | QUANTIZED_GRAPHS | LOOPS
+CELLS = {f"cell{seed}": functools.partial(draw_cell, seed) for seed in range(12)}
+MODELS = CHAINS | RANDOM_GRAPHS | QUANTIZED_GRAPHS | LOOPS | CELLS
 
 
 @functools.cache

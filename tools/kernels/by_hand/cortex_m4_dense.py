@@ -101,15 +101,16 @@ def one_window(wide: bool, unrolled: int, fuses: bool = False) -> str:
     A group loads its first two tiles itself, starts its sums with the first, and enters the unrolled tiles so that it
     ends with their last. The carry says whether a row is longer than those. It returns r0 at the next stage to run.
 
-    If it ``fuses``, the caller has pushed the address of one of the ENDINGS, a curve's two constants and its header,
-    below the state. Those four are popped.
+    If it ``fuses``, the caller has pushed the address of one of the ENDINGS twice, a curve's two constants and its
+    header, below the state. Those five are popped.
     """
     excess = "negs r5, r8; lsl r8, r5, #7; asr r9, r5, #25" if wide else "movs r5, #0; sub r8, r5, r8, lsl #7"
-    leave = "ldr lr, [sp, #32]; add sp, #52; bx lr" if fuses else "add sp, #32; pop {pc}"
+    leave = "ldr lr, [sp, #32]; add sp, #56; bx lr" if fuses else "add sp, #32; pop {pc}"
+    divert = "adr.w r5, long_row + 1; str r5, [sp];"
     return f"""
         .equ FIRST_BLOCK, 0; .equ LAST_BLOCK, 4; .equ FIRST_CODES, 8; .equ EXCESS_LOW, 16; .equ EXCESS_HIGH, 20
-        .equ HALF_END, 24; .equ GROUP_STEP, 28; .equ ENDING, 36; .equ CONSTANTS, 40
-        .equ CURVE_AT, 48; .equ STATE_AT, 52
+        .equ HALF_END, 24; .equ GROUP_STEP, 28; .equ ENDING, 36; .equ LAST_ENDING, 40; .equ CONSTANTS, 44
+        .equ CURVE_AT, 52; .equ STATE_AT, 56
         lsr r10, r7, #1; lsrs r3, #1; rsbs r4, r3, #{unrolled + 1}; bmi long_rows
     skipping:  @ r4 tiles
         {excess}
@@ -120,14 +121,12 @@ def one_window(wide: bool, unrolled: int, fuses: bool = False) -> str:
         {_first_tile(wide)} bx lr
     tiles:
         {"".join(_two_tiles(wide, first) for first in range(1, unrolled, 2))}
-        bcs long_row
-    summed:
-        {"ldr pc, [sp, #ENDING]" if fuses else ""}
+        {"ldr pc, [sp, #ENDING]" if fuses else "bcs long_row"}
         {"".join(_ending(kind, wide, 8 * unrolled + 8, leave) for kind in ENDINGS[: None if fuses else 1])}
     long_row:
-        ldr r2, [sp, #LAST_BLOCK]; cmp r2, r1; beq summed
+        ldr r2, [sp, #LAST_BLOCK]; cmp r2, r1; {"it eq; ldreq pc, [sp, #LAST_ENDING]" if fuses else "beq to_values"}
         add r0, r0, #{8 * unrolled}; add r1, r1, #{4 * unrolled}; b tiles
     long_rows:
         and r4, r4, #{unrolled - 1}; orr r10, r10, #1 << 31; add r2, r1, r3, lsl #2; sub r2, r2, #{4 * unrolled + 4}
-        b skipping
+        {divert if fuses else ""} b skipping
     """

@@ -6,7 +6,7 @@ Any other has a negative TOP.
 
 from collections.abc import Sequence
 
-from qff.graph_work import DEPTHWISE_TAPS
+from qff.graph_work import DEPTHWISE_TAPS, FEWEST_USES
 from tools.kernels.by_hand import cortex_m4, thumb_graph, thumb_normalise
 from tools.kernels.by_hand.cortex_m4 import LOAD_FOUR, STORE_FOUR, TWO_ONES
 from tools.kernels.by_hand.cortex_m4_curves import load_constants
@@ -19,7 +19,7 @@ from uqff.graph import DELAY, MAXIMUM, MOVE, PRODUCT, SUM
 from uqff.layout import CLAMP, COUNTS_IN, DENSE8, DENSE16, FLOATS_IN, FLOATS_OUT, S_CURVE, SOFTMAX, TABLE
 
 _UNROLLED_TILES = 32
-_UNROLLED_PAIR_TILES = 16  # As many as short loads can reach.
+_UNROLLED_PAIR_TILES = 32
 _UNROLLED_TAPS = 16
 _TAP_BYTES = 28
 _TOTALS = ("r8", "r9", "r10", "r11")
@@ -41,7 +41,7 @@ def _inputs(counts: bool) -> str:
 _FLOATS_BY_RECORD = f"""
     .equ USES, 0; .equ NEXT_RECORD, 4; .equ RECORDS_END, 8; .equ INPUT_STATE, 16
     ldrh r7, [r0, #header.count]; ldrh r4, [r0, #header.size]; ldrh r5, [r0, #header.top]
-    cmp r7, r4, lsl #3; blo by_input; mov r8, r4; movs r6, #1; cmp r5, #1; beq 1f
+    cmp r7, r4, lsl #{FEWEST_USES.bit_length() - 1}; blo by_input; mov r8, r4; movs r6, #1; cmp r5, #1; beq 1f
     mul r6, r4, r5; cmp r6, r7; bne by_input; movs r7, r5; movs r6, r5; mov r8, #1
 1:  ldrb r10, [r0, #header.shift]; ldr r3, [r0, #header.table]; ldr r2, [r1, #state.memory]; ldr r1, [r1, #state.inputs]
     add r3, r7; add r2, r2, r3, lsl #1; add r1, r1, r7, lsl #2; adds r0, #STAGE_SIZE; lsl r8, r8, #1; sub r2, r8
@@ -198,7 +198,7 @@ def _gather_pair() -> str:
 
 def _pair_tile(wide: bool, number: int) -> str:
     """A group by two positions, which share the loads and the unpacking of the weights."""
-    lines = [f"ldr r{2 + word}, [r{word // 2}, #{8 * number + 4 * (word % 2)}]" for word in range(4)]
+    lines = [f"ldr.w r{2 + word}, [r{word // 2}, #{8 * number + 4 * (word % 2)}]" for word in range(4)]
     for row, word in ((0, "r2"), (2, "r3")):
         sums = [(totals[row], totals[row + 1], codes) for totals, codes in zip(_PAIR_TOTALS, ("r4", "r5"), strict=True)]
         if wide:
@@ -287,7 +287,7 @@ def _pair(wide: bool) -> str:
         str r3, [sp, #PAIR_WINDOW]; str r8, [sp, #PAIR_TO]; str r9, [sp, #IS_LONG]; str r12, [sp, #PAIR_FROM]
         sub r8, r0, r5; add r8, r8, #PAYLOAD; rsb r5, r5, #{next_group}
         str r8, [sp, #PAIR_START]; str r5, [sp, #PAIR_STEP]
-        movs r5, #{24 if wide else 48}; bl find_pair_entry
+        movs r5, #{32 if wide else 56}; bl find_pair_entry
     pair_tiles:
         {"".join(_pair_tile(wide, number) for number in range(tiles))}
         bcs long_pair
@@ -321,8 +321,9 @@ _ONE = f"""
     ldr r0, [sp, #HEADER]; ldr r9, [sp, #STATE]; ldr r12, [sp, #OUT]; ldr r7, [sp, #STRIDE]
     ldr r4, [sp, #TOP]; ldr r5, [sp, #CENTRES]; ldr r6, [sp, #CURVE]; ldrh r3, [r0, #header.size]
     ldr r1, [r9, #state.codes]; adds r0, #PAYLOAD; add r7, r12; cmp r4, #0; blt 2f
-    adr.w r2, to_relu + 1; push {{r2, r4-r6, r9}}; bl one_window; add sp, #4; subs r0, #FUSED; b computed
-2:  adr.w r2, to_values + 1; push {{r2, r4-r6, r9}}; bl one_window; add sp, #4; b computed
+    adr.w r2, to_relu + 1; push {{r2, r4-r6, r9}}; push {{r2}}
+    bl one_window; add sp, #4; subs r0, #FUSED; b computed
+2:  adr.w r2, to_values + 1; push {{r2, r4-r6, r9}}; push {{r2}}; bl one_window; add sp, #4; b computed
 """
 
 
@@ -344,7 +345,7 @@ def _lone_position(wide: bool) -> str:
         add r7, r12, r7, lsl #2; adr.w r2, to_values + 1; b 9f
     2:  cmp r2, #0; {ending("relu")}; beq 9f; adr.w r2, to_clamp + 1; b 9f
     3:  {ending("s_curve")}
-    9:  push {{r2, r4-r6}}
+    9:  str r2, [sp, #-20]!; str r2, [sp, #4]; str r4, [sp, #8]; str r5, [sp, #12]; str r6, [sp, #16]
     """
 
 
@@ -363,6 +364,8 @@ def _dense(wide: bool) -> str:
         {_lone_position(wide)}
     one_window:
         {one_window(wide, _UNROLLED_TILES, fuses=True)}
+    one:  @ here, as ADR reaches only 4 KB
+        {_ONE}
     several:
         {BEGIN_LAYER}
         ldrh r3, [r0, #header.count]; ldrh r4, [r0, #header.size]
@@ -380,8 +383,6 @@ def _dense(wide: bool) -> str:
         cbz r2, 1f; cmp r12, r3; bhi 1f
         ldr r0, [sp, #HEADER]; b position
     1:  {_FINISH}
-    one:
-        {_ONE}
     """
 
 
