@@ -107,8 +107,8 @@ def main(
         return
     if write:
         require_firmware(firmware)
-        if cases or backends:
-            raise click.UsageError("the page holds every back end, and no cases")
+        if cases:
+            raise click.UsageError("the page holds no cases")
     networks: dict[str, tuple[Any, Any]]
     if cases:
         networks = {case.name: (case.network, case.calibration) for case in read_cases(cases)}
@@ -118,8 +118,10 @@ def main(
         name: _Variants(quantized(*job), quantized(*job, bits=16), quantized(*job, counts=True))
         for name, job in networks.items()
     }
+    keys = 3 if backends else 0  # The rows of other back ends stay.
     backends = backends or tuple(target.backend for target in TARGETS if target.processor or not awkward)
-    show("Awkward shapes" if awkward else "Standard shapes", _COLUMNS, _rows(models, backends, firmware), write)
+    section = "Awkward shapes" if awkward else "Standard shapes"
+    show(section, _COLUMNS, _rows(models, backends, firmware), write, keys=keys)
 
 
 if __name__ == "__main__":

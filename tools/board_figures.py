@@ -43,13 +43,22 @@ def boot_with(firmware: Path, core: str, model: Model) -> Board:
         return boot(firmware, core, Path(folder))
 
 
-def show(section: str, columns: Sequence[str], rows: Iterable[Iterable[str]], write: bool, page: Path = PAGE) -> None:
-    """Prints a table as its rows come. With ``write``, it replaces the one in that section of the page."""
+def show(
+    section: str, columns: Sequence[str], rows: Iterable[Iterable[str]], write: bool, page: Path = PAGE, keys: int = 0
+) -> None:
+    """Prints a table as its rows come. With ``write``, it replaces the one in that section of the page.
+
+    With ``keys``, it replaces only the rows that start with the same so many cells.
+    """
     lines = []
 
     def add(cells: Iterable[str]) -> None:
         lines.append(f"| {' | '.join(cells)} |\n")
         print(lines[-1], end="", flush=True)
+
+    def table(old: re.Match[str]) -> str:
+        both = [*old[0].splitlines(keepends=True), *lines]
+        return "".join({tuple(line.split("|")[: keys + 1]): line for line in both}.values() if keys else lines)
 
     add(columns)
     add(["---"] * len(columns))
@@ -57,4 +66,4 @@ def show(section: str, columns: Sequence[str], rows: Iterable[Iterable[str]], wr
         add(row)
     if write:
         before, heading, after = page.read_text().partition(f"## {section}\n")
-        page.write_text(before + heading + re.sub(r"(?m)(^\|.*\n)+", "".join(lines), after, count=1))
+        page.write_text(before + heading + re.sub(r"(?m)(^\|.*\n)+", table, after, count=1))
