@@ -23,7 +23,6 @@ _OP_NAMES = """
 """
 
 _MACHINE_CODE = """# fmt: off
-# ruff: noqa: E501
 from binascii import a2b_base64 as decode
 
 from .{imports[0]}
