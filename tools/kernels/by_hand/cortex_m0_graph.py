@@ -6,7 +6,7 @@ from qff.graph_work import DEPTHWISE_TAPS
 from tools.kernels.by_hand import cortex_m0, thumb_graph, thumb_normalise
 from tools.kernels.by_hand import cortex_m0_dense as dense
 from tools.kernels.by_hand.cortex_m0_curves import fused, interpolate, load_constants
-from tools.kernels.by_hand.cortex_m0_gates import gates
+from tools.kernels.by_hand.cortex_m0_elementwise import gates
 from tools.kernels.by_hand.thumb import FIND_TABLE, RAISE_FLAGS
 from tools.kernels.by_hand.thumb_graph import (
     BEGIN_LAYER,

@@ -11,7 +11,7 @@ from tools.kernels.by_hand import cortex_m4, thumb_graph, thumb_normalise
 from tools.kernels.by_hand.cortex_m4 import LOAD_FOUR, STORE_FOUR, TWO_ONES
 from tools.kernels.by_hand.cortex_m4_curves import load_constants
 from tools.kernels.by_hand.cortex_m4_dense import four_words, one_window, rescale_two
-from tools.kernels.by_hand.cortex_m4_gates import gates
+from tools.kernels.by_hand.cortex_m4_elementwise import gates
 from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE, FIND_TABLE, RAISE_FLAGS
 from tools.kernels.by_hand.thumb_graph import BEGIN_LAYER, COUNT_VALUES, END_BATCH, LEAVE, OVER_BATCH, PAYLOAD, frame
 from tools.kernels.graph_stages import DENSE8_BATCH, DENSE16_BATCH, MAXIMUM_BATCH, PRODUCT_BATCH, SUM_BATCH

@@ -1,4 +1,4 @@
-"""Gates on ARMv6-M. cortex_m4_gates.py says what they are.
+"""Gates on ARMv6-M. cortex_m4_elementwise.py says what they are.
 
 The taps must lie on words. r8 to r11 are at their ends, and r1 counts up to 0 in bytes.
 """
