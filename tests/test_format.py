@@ -20,12 +20,12 @@ from qff.report.summary import summarize
 from qff.verdict import Excess, Verdict
 from tests import graphs
 from tests.device.conftest import EMULATED
-from tests.device.draws import draw_graph, draw_model, graph_contents, resealed
+from tests.device.draws import draw_cell, draw_graph, draw_model, graph_contents, resealed
 from tests.graphs import GRAPHS
 from tools.rigs.emulated import EmulatedCore
 from tools.rigs.interpreters import run_script
 from uqff import load
-from uqff.graph import MOVE, REPEAT
+from uqff.graph import MOVE, PLACE_SIZE, PRODUCT, REPEAT, group_bytes
 from uqff.layout import Layout
 
 
@@ -136,6 +136,30 @@ def test_stages_that_a_board_would_run_otherwise_are_refused(graph, kind, change
     monkeypatch.setattr(Program, "cells", 1000)
     with pytest.raises(QffError, match=f"damaged.*{cause}"):
         decode(encode(altered(graph, kind, change)))
+
+
+def test_a_range_that_its_codes_cannot_hold_is_refused():
+    contents = altered(graphs.cnn, Inputs, lambda stage, _: {"high": stage.high + 1000})
+    with pytest.raises(QffError, match="wider than its codes"):
+        decode(encode(contents))
+
+
+def test_the_lowest_16_bit_weights_are_exact_and_the_next_is_refused():
+    data, row = one_neuron([-32768, -32768], bits=16, first_shift=1), np.full(2, -32768, np.int32)
+    for core, backend in EMULATED:
+        net = EmulatedCore(core, backend).load(data)
+        net.input[:] = row.data
+        assert (net.run(), net.output[0]) == (0, 1 << 22)
+    with pytest.raises(QffError, match="weight is out of range"):
+        decode(one_neuron([-32769], bits=16))
+
+
+def test_a_product_whose_groups_differ_in_their_shifts_is_refused():
+    data = bytearray(draw_cell(1).data)
+    product = next(stage for stage in Layout(memoryview(data)).stages if stage.op == PRODUCT and stage.count > 4)
+    data[product.payload_at + PLACE_SIZE + group_bytes(product)] += 1
+    with pytest.raises(QffError, match="differ in their shifts"):
+        decode(resealed(data))
 
 
 def test_a_small_file_that_stands_for_endless_work_is_refused():

@@ -71,7 +71,9 @@ UNUSUAL_FLOAT = f"subs r0, #8; subs r1, #4; {input_code(counts=False)}"
 def _inputs(counts: bool) -> str:
     store = "add r8, r3; stm r2!, {r3}; cmp r0, r12"
     unusual = f"""
-    unusual: {UNUSUAL_FLOAT} {store}; bne 1b; b converted
+    unusual:  @ the rest go this way too, which keeps the slowest run short
+        subs r0, #8; subs r1, #4
+    1:  {input_code(counts)} {store}; bne 1b; b converted
     not_finite: ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}
     """
     return f"""

@@ -66,9 +66,10 @@ def unrolled(name: str, step: str, step_bytes: int) -> str:
 
 def _inputs(counts: bool) -> str:
     store = "add r8, r4; strh r4, [r2], #2"
-    each_count = f"{input_code(counts=True)} {store}; cmp r1, r12; bne convert"
+    each = f"any_input: {input_code(counts)} {store}; cmp r1, r12; bne any_input"
     unusual = f"""
-    unusual: {UNUSUAL_FLOAT} {store}; cmp r1, r12; bne convert; b converted
+    unusual:  @ the rest go this way too, which keeps the slowest run short
+        subs r0, #16; subs r1, #4; {each}; b converted
     not_finite: ldr r1, [sp, #4]; {ANSWER_NOT_FINITE} pop {{pc}}
     """
     return f"""
@@ -77,8 +78,7 @@ def _inputs(counts: bool) -> str:
         adds r0, #STAGE_SIZE; add r12, r1, r3, lsl #2; mov r8, #0; mov r9, r8
         msr apsr_nzcvq, r8  @ saturation sets Q
         {"" if counts else "mov r11, #0x10000000"}
-    convert:
-        {each_count if counts else unrolled("floats", USUAL_FLOAT + store, 4)}
+        {each if counts else unrolled("floats", USUAL_FLOAT + store, 4)}
     converted:
         {INPUT_STATUS}
         movs r4, #0; ldr r1, [sp, #4]; strh r4, [r2]; str r3, [r1, #state.status]; str r8, [r1, #state.code_sum]
