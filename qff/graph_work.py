@@ -153,8 +153,10 @@ def _inputs(stage: Stage, backend: str) -> Work:
 
 def _delay(stage: Stage) -> Work:
     codes = stage.count * stage.size
-    singly = codes if (stage.count | stage.table_at) & 1 else codes % _CODES_IN_A_BLOCK
-    return Counter(once=1, code=singly, code_in_block=codes - singly)
+    if (stage.count | stage.table_at) & 1:
+        return Counter(once=1, code=codes)
+    rest = codes % _CODES_IN_A_BLOCK
+    return Counter(once=1, code=rest % 4, four=rest // 4, block=codes // _CODES_IN_A_BLOCK)
 
 
 def work(file: Layout, backend: str) -> list[Work]:
@@ -164,7 +166,12 @@ def work(file: Layout, backend: str) -> list[Work]:
     works: list[Work] = []
     curve_work: Work = Counter()
     for stage, after in zip(graph.stages, [*graph.stages[1:], graph.stages[-1]], strict=True):
-        if stage.op in ops.READS_WINDOWS:
+        if stage.op == ops.RING:
+            works.append(Counter(once=1, code=stage.count, value=after.count))
+        elif works and graph.stages[len(works) - 1].op == ops.RING:  # That has done the sum's work.
+            works.append(Counter())
+            curve_work = Counter({"batch": 1, "floored" if _curve(after) == "relu" else "value": stage.count})
+        elif stage.op in ops.READS_WINDOWS:
             own, curve_work = _with_windows(file, graph, stage, _curve(after), backend)
             works.append(own)
         elif stage.op in ops.CURVES:

@@ -35,6 +35,7 @@ from qff.program.streams import Stream
 from qff.program.units import Counts
 from qff.program.windows import PADDING, Windows
 from tools.random_programs import CURVES, random_curve, random_inputs, random_rescale
+from uqff.graph import ring_cells
 
 _CURVES = (*CURVES, "octaves")
 
@@ -215,17 +216,39 @@ class _Draw:
         self.stages.insert(start, Repeat(turns, len(self.stages) - start))
         self.tensors.append(kept)
 
-    def delay(self) -> None:
+    def delay(self, spare: int = 0) -> None:
         """Keeps the latest tensor's frames. Its room is moved on, to lie just after their line."""
         latest, frames = self.tensors[-1], self.pick(1, 2, 3, 9)
         writer = self.stages[-1]
         assert isinstance(writer, WritesMemory)
         frame = latest.size if isinstance(writer, Inputs) else len(latest) * writer.stride(latest.shape[1])
-        start = writer.target + frame * frames % 2
+        start = writer.target + spare + frame * frames % 2
         self.stages[-1] = replace(writer, target=start + frame * frames)
-        self.stages.append(Delay.at(start, frame, frames))
+        self.stages.append(Delay.at(start, frame, frames, bool(spare)))
         self.free = padded(start + frame * (frames + 1), 2)
         self.tensors[-1] = np.vstack([latest - writer.target + start + frame * each for each in range(frames)])[-24:]
+
+    def ring(self) -> None:
+        """A layer whose line is only averaged."""
+        self.layer()
+        if isinstance(self.stages[-1], Move):
+            return
+        channels = self.tensors[-1].shape[1]
+        lanes = padded(channels, 4)
+        self.delay(ring_cells(lanes))
+        self.tensors.pop()
+        ring = self.stages[-1]
+        assert isinstance(ring, Delay)
+        line = np.arange(ring.target, ring.target + ring.frames * ring.frame).reshape(1, -1, lanes)[..., :channels]
+        weights = self.numbers(32767 // line.shape[1], 1, channels).repeat(line.shape[1], axis=0)
+        if len(weights) == 1:
+            self.stages[-1] = replace(ring, is_ring=False)
+        curve, span = random_curve(self.random, str(self.random.choice(CURVES)), 16)
+        worst = np.abs(weights).sum(axis=0) * LARGEST_CODE
+        cells = self.room(1, channels, lanes)
+        rescale = random_rescale(self.random, worst, worst // 2, span, span // 2, 28)
+        self.stages += [Sum(weights, rescale, windows=Windows(line)), replace(curve, target=int(cells[0, 0]))]
+        self.tensors.append(cells)
 
     def copy_latest_to(self, cells: Ints) -> None:
         addresses = np.resize(self.tensors[-1], (1, 1, cells.size))
@@ -295,6 +318,8 @@ def random_stream(random: Generator) -> Contents:
     for _ in range(draw.pick(0, 1, 2)):
         draw.layer()
         draw.delay()
+    if random.random() < 0.7:
+        draw.ring()
     stream = Stream(draw.pick(1, 2, 4), 1)
     draw.stages.append(Hold(stream.runs))
     return _contents(draw, sum(draw.head(counts_out) for _ in range(draw.pick(1, 2))), counts_out, stream=stream)

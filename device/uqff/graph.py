@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
-OPS = GRAPH + 13
-SUM, PRODUCT, MAXIMUM, NORMALISE, MOVE, REPEAT, END, DELAY, HOLD, BYTES_IN, BYTES_OUT, OCTAVES = range(GRAPH + 1, OPS)
+OPS = GRAPH + 14
+SUM, PRODUCT, MAXIMUM, NORMALISE, MOVE, REPEAT, END = range(GRAPH + 1, GRAPH + 8)
+DELAY, RING, HOLD, BYTES_IN, BYTES_OUT, OCTAVES = range(END + 1, OPS)
 CURVES = (CLAMP, TABLE, S_CURVE, OCTAVES)
 LEAVES_VALUES = (DENSE8, DENSE16, SUM, PRODUCT)
 READS_TAPS = (SUM, PRODUCT, MAXIMUM)
@@ -66,6 +67,11 @@ def gathered(stage: Stage) -> int:
     return stage.size if stage.op <= DENSE16 else 0 if stage.below or stage.op == MOVE else width(stage)
 
 
+def ring_cells(lanes: int) -> int:
+    """Before a ring's line: a word for each total, and one for its place."""
+    return 2 * lanes + 2
+
+
 def group_bytes(stage: Stage) -> int:
     """For each four channels of a sum or a product."""
     return 28 * stage.centre + 8 * (1 if stage.shift else stage.size - 2 * stage.centre) + 32
@@ -93,7 +99,7 @@ def _read_stages(data: memoryview, end: int) -> "list[Stage]":
         require(at + STAGE_SIZE <= end)
         op, shift, below, above, count, size, top, centre, table = unpack_from(STAGE, data, at)
         require(op < OPS and shift < 32 and (op == GRAPH) == (not stages))
-        if op > COUNTS_IN and op != FINISH and op != DELAY:  # Theirs is a cell.
+        if op > COUNTS_IN and op != FINISH and not DELAY <= op <= RING:  # Theirs is a cell.
             table = at - table if op == REPEAT else at + table
         stages.append(Stage(op, shift, below, above, count, size, top, centre, table, at + STAGE_SIZE))
         at += STAGE_SIZE + payload_bytes(stages[-1])
@@ -229,7 +235,11 @@ class Graph:
                 require(0 < count <= values)
             else:
                 require(not values and (op < DELAY or count))
-                require(op != DELAY or (stage.size and stage.table_at + count * (stage.size + 1) <= self.cells))
+            if DELAY <= op <= RING:
+                require(stage.size and stage.table_at + count * (stage.size + 1) <= self.cells)
+            if before.op == RING:
+                require(op == SUM and stage.shift and count and before.count % count == 0)
+                require(self.place(stage)[1] == 1 and before.table_at % 2 == 0 and before.table_at >= ring_cells(count))
             if op in (FLOATS_OUT, COUNTS_OUT):
                 require(stage.top == self.outputs)
                 self.outputs += count

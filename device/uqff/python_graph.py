@@ -306,7 +306,7 @@ def _stages(
         elif stage.op == graph.REPEAT:
             start = starts[stage.table_at]
             stages = stages[:start] + [_repeat(stages[start:], stage.count)]
-        elif stage.op == graph.DELAY:
+        elif graph.DELAY <= stage.op <= graph.RING:  # A ring is only a quicker way to the same sum.
             stages.append(_delay(stage, cells, last_status))
         elif stage.op == graph.HOLD:
             stages = [_hold(stages, stage.count, last_status)]

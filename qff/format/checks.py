@@ -1,13 +1,15 @@
 """What the host asks of a file besides what the parser does: that it can be simulated, and as a board would run it."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 
+from qff.arrays import Flags
 from qff.limits import MAX_INPUTS, check_limit
 from qff.program import Program
-from qff.program.stages import Curve, Delay, Finish, Hold, Inputs, Move, Operation, Outputs, Repeat, Softmax, Stage
-from qff.program.stages.stage import ReadsMemory, WritesMemory
+from qff.program.stages import Curve, Delay, Finish, Hold, Inputs, Move, Operation, Outputs, Repeat, Softmax, Stage, Sum
+from qff.program.stages.stage import ReadsMemory, WritesMemory, padded
 from qff.program.streams import Stream
 from qff.program.walk import visits
 from qff.program.windows import PADDING
@@ -33,7 +35,7 @@ def check_size(file: Layout) -> None:
             times * file.graph.place(stage)[1] * (graph.width(stage) + stage.count)
             for stage, times in zip(file.stages, turns, strict=True)
             if stage.op in graph.READS_WINDOWS
-        ) + sum(stage.count * stage.size for stage in file.stages if stage.op == graph.DELAY)
+        ) + sum(stage.count * stage.size for stage in file.stages if stage.op in (graph.DELAY, graph.RING))
         check_limit(handled, MAX_HANDLED, "values read and written in one run")
 
 
@@ -55,14 +57,10 @@ def check_flow(program: Program) -> None:
     known = np.zeros(program.cells, bool)
     known[program.state.cells] = True
     positions, neurons, at_risk = 1, len(program.inputs.low), np.flatnonzero(known)  # As an input may not be finite.
-    lines = np.zeros(program.cells, int)
-    for delay in (stage for stage in program.stages if isinstance(stage, Delay)):
-        lines[delay.target : delay.target + delay.frames * delay.frame] += 1
+    lines = _lines(program)
     for stage, _, turn in visits(program.stages):
         if isinstance(stage, Delay):
             line, new = slice(stage.target, stage.target + stage.frames * stage.frame), stage.windows.addresses.ravel()
-            if (lines[line] > 1).any() or new[-1] >= len(known):
-                raise ValueError("a line of the window is out of place")
             known[line] = np.tile(known[new], stage.frames)
             continue
         source, target = (turn * stage.source_step, turn * stage.target_step) if isinstance(stage, Move) else (0, 0)
@@ -93,6 +91,32 @@ def _check_stream(program: Program, stream: Stream) -> None:
         raise ValueError("its notes do not match its window")
     if program.has_state or stream.window * len(program.inputs.low) > MAX_INPUTS * stream.steps:
         raise ValueError("its window is not one that qff writes")
+
+
+def _lines(program: Program) -> Flags:
+    """The cells that only a delay may write."""
+    owners = np.zeros(program.cells, int)
+    for delay, after in pairwise(program.stages):
+        if isinstance(delay, Delay):
+            end = delay.target + delay.frames * delay.frame
+            owners[_ring_start(program, delay, after) if delay.is_ring else delay.target : end] += 1
+            if owners.max() > 1 or end + delay.frame > len(owners):
+                raise ValueError("a line of the window is out of place")
+    return owners > 0
+
+
+def _ring_start(program: Program, ring: Delay, average: Stage | Repeat) -> int:
+    if isinstance(average, Sum):
+        lanes = padded(average.neurons, 4)
+        start, end = ring.target - graph.ring_cells(lanes), ring.target + ring.frames * ring.frame
+        line = np.arange(ring.target, end).reshape(1, -1, lanes)[..., : average.neurons]
+        others = [
+            each.windows.addresses for each in program.stages if isinstance(each, ReadsMemory) and each is not average
+        ]
+        is_alone = not any(((cells >= start) & (cells < end)).any() for cells in others)
+        if is_alone and np.array_equal(average.windows.addresses, line):
+            return start
+    raise ValueError("a ring is read by more than its average")
 
 
 def _letter(stage: Stage | Repeat) -> str:

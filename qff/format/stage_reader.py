@@ -34,9 +34,11 @@ def unpack_stages(file: Layout, neurons: Iterable[int]) -> tuple[Stage | Repeat,
             start = index_of[header.table_at]
             stages.insert(start, Repeat(header.count, len(stages) - start))
             continue
-        if header.op in (graph.DELAY, graph.HOLD):
-            is_delay = header.op == graph.DELAY
-            stages.append(Delay.at(header.table_at, header.count, header.size) if is_delay else Hold(header.count))
+        if header.op in (graph.DELAY, graph.RING):
+            stages.append(Delay.at(header.table_at, header.count, header.size, header.op == graph.RING))
+            continue
+        if header.op == graph.HOLD:
+            stages.append(Hold(header.count))
             continue
         if header.op in graph.READS_WINDOWS:
             count = header.top if header.op == graph.MOVE else next(layers, 0)

@@ -84,7 +84,8 @@ def _graph_stages(stages: Sequence[Stage], constants: Constants) -> Iterator[Sto
         if isinstance(stage, Inputs):
             yield Stored(inputs.pack(stage, in_graph=True), stage.target)
         elif isinstance(stage, Delay):
-            yield Stored(Record(graph.DELAY, width=stage.frame, size=stage.frames), stage.target)
+            op = graph.RING if stage.is_ring else graph.DELAY
+            yield Stored(Record(op, width=stage.frame, size=stage.frames), stage.target)
         elif isinstance(stage, Hold):
             yield Stored(Record(graph.HOLD, width=stage.runs))
         elif isinstance(stage, ReadsMemory):

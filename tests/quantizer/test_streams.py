@@ -17,8 +17,10 @@ from qff.quantizer import Quantizer
 from qff.quantizer.streaming import streamed
 from qff.stream_rows import as_rows, default_names
 from tests import graphs
+from tests.device.conftest import EMULATED
 from tests.device.draws import answers_of, simulated
 from tools.graph_builder import Builder, cells
+from tools.rigs.emulated import EmulatedCore
 from uqff import CLIPPED, NOT_FINITE, OUT_OF_RANGE, WARMING_UP
 
 
@@ -96,6 +98,20 @@ def test_a_convolution_computes_only_its_new_positions():
     _, stream = programs(b.network(b.dense(b.sum(x[None], weight=0.1), 2)), time_first(32, 2), 2)
     # The padded ends of the second convolution are computed afresh.
     assert [stage.windows.positions for stage in stream.stages if isinstance(stage, Operation)] == [2, 1, 3, 1, 1]
+
+
+@pytest.mark.parametrize(("steps", "is_output"), [(1, False), (2, False), (2, True)])
+def test_an_average_over_the_window_is_a_running_sum(steps, is_output):
+    b, window = Builder(14 * 2), time_first(14, 2)
+    x = b.dense(b.windows(cells(INPUTS, 14, 2), 3), 5, "relu")
+    x = b.sum(x[None], weight=0.1)
+    whole, stream = programs(b.network(x if is_output else b.dense(x, 2)), window, steps)
+    assert [stage.is_ring for stage in stream.stages if isinstance(stage, Delay)] == [False, True]
+    model = Model(encode(Contents(stream, default_names(2 * steps), default_names(5 if is_output else 2))))
+    rows = np.random.default_rng(0).normal(size=(40, 2 * steps)).astype(np.float32)
+    assert np.array_equal(model.predict(rows), whole.run(as_rows(stream.stream.windows(rows, slice(None)), window))[0])
+    for core, backend in EMULATED:
+        assert answers_of(EmulatedCore(core, backend).load(model.data), rows) == simulated(model, rows)
 
 
 def test_flags_last_while_their_step_is_in_the_window():

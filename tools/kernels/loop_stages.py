@@ -1,47 +1,111 @@
 """The stages that lie round a graph in a control loop: bytes at either end, and a stream's window."""
 
 from tools.kernels import stages
-from tools.kernels.graph_stages import end_step
-from tools.kernels.language import GRAPH_STAGES, Pointer, advancing, seldom, stage, unsigned, wrapped
-from tools.kernels.records import Bytes, Cells, Fields, Header, Kept, Words
-from tools.kernels.stages import LARGEST_SMALL_INT, SIGN_BIT
-from uqff.graph import BYTES_IN, BYTES_OUT, DELAY, FILLED, HOLD
+from tools.kernels.graph_stages import LANES, _begin_batch, _next_position, end_step
+from tools.kernels.language import GRAPH_STAGES, Pointer, advancing, low_word, seldom, stage, unsigned, wrapped
+from tools.kernels.records import Bytes, Cells, Fields, Header, Kept, Place, Rescale, Words
+from tools.kernels.stages import LARGEST_SMALL_INT, SIGN_BIT, rescale
+from uqff.graph import BYTES_IN, BYTES_OUT, DELAY, FILLED, HOLD, RING
 from uqff.layout import CLIPPED, OUT_OF_RANGE, WARMING_UP
 
 BLOCK = 8  # Words that are moved in one turn of a loop.
 
 
-def move_blocks(target: Pointer, source: Pointer, end: Pointer) -> None:
-    """Whole blocks, at least one, to a lower address."""
+def _copy_forward(target: Pointer, source: Pointer, count: int) -> None:
+    """Each code is written before a later one is read, which a source that overlaps relies on."""
+    end = target + count
+    if not (int(target) | int(source)) & (Words.size - 1):
+        word = Words(target)
+        next_word = Words(source)
+        for words in (BLOCK, 2):
+            last = int(word) + ((int(end) - int(word)) & -(words * Words.size))
+            while int(word) != last:
+                for index in range(words):
+                    word[index] = low_word(next_word[index])
+                word += words
+                next_word += words
+        target = Cells(word)
+        source = Cells(next_word)
     while target != end:
-        for index in range(BLOCK):
-            target[index] = source[index]
-        target += BLOCK
-        source += BLOCK
+        target[0] = low_word(source[0])
+        target += 1
+        source += 1
 
 
 @stage(DELAY, among=GRAPH_STAGES)
 def delay(op: int, header: Pointer, state: Pointer) -> Pointer:
     """Moves a line on by one frame, which takes in the frame that lies after it."""
-    frame = header.count
-    cell = Cells(state.memory) + header.table
-    newest = cell + frame * header.size
-    if seldom(not Kept(state.last_status).marks & FILLED):
-        while newest != cell:
-            newest += -1
-            newest[0] = (newest + frame)[0]
-    else:
-        if not (frame | header.table) & 1:
-            whole = (int(newest) - int(cell)) & -(BLOCK * Words.size)
-            if whole:
-                move_blocks(Words(cell), Words(cell + frame), Words(int(cell) + whole))
-                cell = Cells(int(cell) + whole)
-        source = cell + frame
-        while cell != newest:
-            cell[0] = source[0]
-            cell += 1
-            source += 1
+    count = header.count * header.size
+    target = Cells(state.memory) + header.table
+    source = target + header.count
+    if seldom(not Kept(state.last_status).marks & FILLED):  # That frame goes first, and is then copied on from there.
+        source = target
+        newest = target + count
+        for _ in advancing(header.count, target, newest):
+            target[0] = low_word(newest[0])
+        count -= header.count
+    _copy_forward(target, source, count)
     return header + 1
+
+
+@stage(RING, among=GRAPH_STAGES)
+def ring(op: int, header: Pointer, state: Pointer) -> Pointer:
+    """A delay, and the average of its whole line that follows it. The new frame replaces the oldest, in the totals too.
+
+    The first frame lies in the last place, and stands in for every other until that has been written.
+    """
+    average = header + 1
+    frame = header.count
+    frames = header.size
+    line = Cells(state.memory) + header.table
+    turn = Words(int(line) - Words.size)
+    totals = Words(int(turn) - Words.size * average.count)
+    code = end = line + frame * frames
+    oldest = kept = Cells(int(code) - Cells.size * frame)
+    end += frame
+    if seldom(not Kept(state.last_status).marks & FILLED):
+        turn[0] = 0
+        total = totals
+        for _ in advancing(average.count, total):
+            total[0] = 0
+        while code != end:
+            total = totals
+            for _ in advancing(average.count, total, code, kept):
+                kept[0] = code[0]
+                total[0] = low_word(total[0]) + frames * code[0]
+    else:
+        place = turn[0]
+        if seldom(unsigned(place) >= 2 * frames):
+            place = frames
+        turn[0] = place + 1
+        if place >= frames:
+            place -= frames
+            oldest = line + frame * place
+        kept = line + frame * place
+        while code != end:
+            total = totals
+            for _ in advancing(average.count, total, code, oldest, kept):
+                value = code[0]
+                total[0] = low_word(total[0]) + value - oldest[0]
+                kept[0] = value
+    return _weigh_totals(average, totals, state)
+
+
+def _weigh_totals(average: Pointer, total: Pointer, state: Pointer) -> Pointer:
+    """Leaves what the sum would, for its curve."""
+    _begin_batch(average, state)
+    _next_position(average, state)
+    weight = Cells(Place(average + 1) + 1)
+    value = Words(state.values)
+    last = value + average.count
+    while value != last:
+        record = Rescale(weight + LANES)
+        for lane in range(LANES):
+            value[lane] = rescale(wrapped(total[lane] * weight[lane]), record + lane)
+        weight = Cells(record + LANES)
+        total += LANES
+        value += LANES
+    return Header(weight)
 
 
 @stage(HOLD, among=GRAPH_STAGES)

@@ -18,7 +18,7 @@ _PIECE_BYTES = 3 * _LINE_BYTES  # A short literal is parsed in the gaps of the h
 _BATCH = "_batch"
 _OP_NAMES = """
     floats_in counts_in dense8 dense16 clamp table s_curve softmax finish floats_out counts_out
-    graph sum product maximum normalise move repeat end delay hold bytes_in bytes_out octaves
+    graph sum product maximum normalise move repeat end delay ring hold bytes_in bytes_out octaves
     dense8_batch dense16_batch sum_batch product_batch maximum_batch normalise_batch
 """
 

@@ -36,13 +36,14 @@ def serve() -> None:
             if line[:2] == "#+":
                 request += line[2:-1]
                 continue
-            if int(line[2:]) != checksum(request.encode()):
+            number = str(checksum(request.encode()))
+            if line[2:-1] != number:
                 raise ValueError
-            if line != answered:
+            if number != answered:
                 reply = answer(request)
-                answered = line
+                answered = number
             # In one write, which leaves a timer or a thread the least room to print into it.
-            sys.stdout.write("<qff " + line[2:-1] + " " + str(checksum(reply.encode())) + " " + reply + "\n")
+            sys.stdout.write("<qff " + number + " " + str(checksum(reply.encode())) + " " + reply + "\n")
         except Exception as error:
             print("<qff", "again", type(error).__name__)
         request = ""

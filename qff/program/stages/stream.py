@@ -11,14 +11,19 @@ from qff.program.windows import Windows
 
 @dataclass(frozen=True, eq=False)
 class Delay(ReadsMemory, WritesMemory):
-    """Keeps a line of the latest frames at ``target``, oldest first. It reads the new one from just after the line."""
+    """Keeps a line of the latest frames at ``target``, oldest first. It reads the new one from just after the line.
+
+    In a ring, only the next stage reads the line, and averages all of it. A board may then keep running totals in its
+    place, in some cells before it.
+    """
 
     frames: int
+    is_ring: bool = False
 
     @classmethod
-    def at(cls, target: int, frame: int, frames: int) -> "Delay":
+    def at(cls, target: int, frame: int, frames: int, is_ring: bool = False) -> "Delay":
         newest = target + frames * frame + np.arange(frame)
-        return cls(frames, windows=Windows(newest.reshape(1, 1, -1)), target=target)
+        return cls(frames, is_ring, windows=Windows(newest.reshape(1, 1, -1)), target=target)
 
     @property
     def frame(self) -> int:

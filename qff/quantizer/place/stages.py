@@ -11,12 +11,15 @@ from qff.errors import QffError
 from qff.network import Network, View
 from qff.network.view import CONSTANTS, INPUTS, STATE
 from qff.program import IntegerLayer
-from qff.program.stages import Delay, Hold, Inputs, Move, Repeat, Stage
+from qff.program.stages import Curve, Delay, Finish, Hold, Inputs, Move, Outputs, Repeat, Softmax, Stage, Sum
 from qff.program.stages.stage import WritesMemory, padded
 from qff.program.streams import Stream
 from qff.program.windows import PADDING, Windows
 from qff.quantizer.place.buffers import Buffers
 from qff.quantizer.place.lines import Line, plan_lines
+from uqff.graph import ring_cells
+
+_SHORTEST_RING = 4  # In frames. A shorter line is as quick to add up.
 
 
 class Placed(NamedTuple):
@@ -35,7 +38,14 @@ def placed_as_stream(
     """``inputs`` is the stage for the steps of one run."""
     stages = list(_StreamPlacer(network, layers, stream.steps).placed(inputs).stages)
     last = max(index for index, stage in enumerate(stages) if isinstance(stage, Inputs | Delay))
+    # A ring's average goes on to its own last stage.
+    while last + 1 < len(stages) and _goes_on(stages[last], stages[last + 1]):
+        last += 1
     return (*stages[: last + 1], Hold(stream.runs), *stages[last + 1 :])
+
+
+def _goes_on(stage: Stage | Repeat, after: Stage | Repeat) -> bool:
+    return (isinstance(stage, Delay) and stage.is_ring) or isinstance(after, Curve | Softmax | Finish | Outputs)
 
 
 def _stride(neurons: int) -> int:
@@ -214,6 +224,7 @@ class _StreamPlacer(_Placer):
     def __init__(self, network: Network, layers: Sequence[IntegerLayer], steps: int) -> None:
         super().__init__(network, layers)
         self._lines = plan_lines(network, steps)
+        self._rings: dict[int, list[Delay]] = {}  # Each waits for the layer that averages it.
 
     def _add_inputs(self, inputs: Inputs) -> None:
         window = self._network.window
@@ -224,16 +235,33 @@ class _StreamPlacer(_Placer):
 
     def _add_layer(self, index: int) -> None:
         layer, line = self._network.layers[index], self._lines[index]
-        addresses = self._addresses(layer.view)[line.computed]
-        cells, target, delays = self._room(line, layer.neurons, _stride(layer.neurons))
+        addresses, average = self._addresses(layer.view)[line.computed], self._only_average_of(index)
+        cells, target, delays = self._room(line, layer.neurons, _stride(layer.neurons), average is not None)
         self._cells[index] = cells.ravel()
+        self._stages += self._rings.pop(index, [])
         self._add(index, addresses, target)
-        self._stages += delays
+        if average is None:
+            self._stages += delays
+        else:
+            self._rings[average] = delays
 
-    def _room(self, line: Line, neurons: int, stride: int) -> tuple[Ints, int, list[Delay]]:
+    def _only_average_of(self, source: int) -> int | None:
+        """The layer that averages all of the source's line, if no other reads it."""
+        layers, line = self._network.layers, self._lines[source]
+        readers = [index for index, layer in enumerate(layers) if (layer.view.source == source).any()]
+        if len(readers) != 1 or line.frames < _SHORTEST_RING or any(readers[0] in loop for loop in self._network.loops):
+            return None
+        view, operation = layers[readers[0]].view, self._layers[readers[0]].operation
+        everything = np.arange(layers[source].width).reshape(1, -1, layers[source].neurons)
+        is_average = isinstance(operation, Sum) and (operation.weights == operation.weights[0]).all()
+        reads_line = np.array_equal(line.places, np.arange(line.frames * line.kept))
+        reads_all = (view.source == source).all() and np.array_equal(view.element, everything)
+        return readers[0] if is_average and reads_line and reads_all else None
+
+    def _room(self, line: Line, neurons: int, stride: int, is_ring: bool = False) -> tuple[Ints, int, list[Delay]]:
         """The cells of each position, where the computed ones go, and the stage that keeps them."""
         earlier = line.frames * line.kept * stride
-        start = self._buffers.new(earlier % 2 + earlier + len(line.computed) * stride, lasting=bool(line.kept))
-        start += earlier % 2  # A target is even.
-        delays = [Delay.at(start, line.kept * stride, line.frames)] if line.kept else []
+        before = ring_cells(stride) if is_ring else earlier % 2  # A target is even.
+        start = before + self._buffers.new(before + earlier + len(line.computed) * stride, lasting=bool(line.kept))
+        delays = [Delay.at(start, line.kept * stride, line.frames, is_ring)] if line.kept else []
         return start + stride * line.places[:, None] + np.arange(neurons), start + earlier, delays
