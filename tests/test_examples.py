@@ -1,59 +1,27 @@
-import contextlib
+import importlib.util
 import runpy
+import struct
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import uqff
 from tests.examples import EXAMPLES
+from tools.example_runs import main_script, train
 from tools.rigs.interpreters import run_script
 
-MAIN = EXAMPLES / "control_loop" / "main.py"
 TICKS = 500  # Two seconds.
-# Stands in for the module. While main.py idles, the timer ticks once for each of ``readings``; then comes Ctrl-C.
-MACHINE = """
-class machine:
-    inputs, pulses_us, driven, timers, readings = {}, {}, set(), [], None
-    class Pin:
-        IN, PULL_DOWN = 0, 2
-        def __init__(self, number, mode=None, pull=None):
-            self.number = number
-            if mode == self.IN: machine.driven.discard(number)
-    class ADC:
-        def __init__(self, pin): self.number = pin.number
-        def read_u16(self): return machine.inputs[self.number]
-    class PWM:
-        def __init__(self, pin, freq):
-            self.number = pin.number
-            machine.driven.add(pin.number)
-        def duty_ns(self, ns): machine.pulses_us[self.number] = ns // 1000
-    class Timer:
-        PERIODIC = 1
-        def init(self, freq, mode, callback, hard): machine.timers.append(callback)
-        def deinit(self): machine.timers.pop()
-    @staticmethod
-    def idle():
-        for machine.inputs[26], machine.inputs[27] in machine.readings:
-            machine.tick()
-        raise KeyboardInterrupt
-    @staticmethod
-    def tick(): machine.timers[0](None)
-"""
-ON_BOARD = """
-import micropython, sys
-def tick():
+IN_A_HARD_INTERRUPT = """
+def interrupt(tick=machine.interrupt):
     micropython.heap_lock()
-    machine.timers[0](None)
+    tick()
     micropython.heap_unlock()
-    print(machine.pulses_us[0], machine.pulses_us[1])
-sys.modules["machine"], machine.tick, machine.readings = machine, tick, {readings}
-try:
-    exec({main!r}, {{}})
-except KeyboardInterrupt:
-    assert not machine.driven and not machine.timers
+    print(machine.pulses_ns[0], machine.pulses_ns[1])
+machine.interrupt = interrupt
 """
 
 
@@ -70,23 +38,35 @@ def test_quickstart_prints_both_answers(tmp_path):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("control_loop")
-    with contextlib.chdir(folder):
-        return SimpleNamespace(folder=folder, policy=runpy.run_path(MAIN.with_name("train.py"))["policy"])
+    return SimpleNamespace(folder=folder, policy=train("control_loop", folder)["policy"])
+
+
+def fresh_machine(monkeypatch, folder):
+    spec = importlib.util.find_spec("tools.rigs.machine")
+    spec.loader.exec_module(machine := importlib.util.module_from_spec(spec))
+    monkeypatch.setitem(sys.modules, "machine", machine)
+    monkeypatch.chdir(folder)
+    return machine
 
 
 @pytest.fixture
 def machine(trained, monkeypatch):
-    scope = {}
-    exec(MACHINE, scope)
-    monkeypatch.setitem(sys.modules, "machine", scope["machine"])
-    monkeypatch.chdir(trained.folder)
-    return scope["machine"]
+    return fresh_machine(monkeypatch, trained.folder)
 
 
-def run_main(machine, readings):
-    machine.readings = readings
+def run_main(machine, samples):
+    machine.samples = iter(samples)
     with pytest.raises(KeyboardInterrupt):
-        runpy.run_path(MAIN)
+        runpy.run_path("example.py")
+
+
+def counts_of(angle, rate):
+    return np.clip([16384 * np.sin(np.radians(angle)), 32.8 * rate], -32768, 32767).astype(int)
+
+
+def sample_of(angle, rate):
+    sideways, turning = counts_of(angle, rate)
+    return struct.pack(">7h", 111, sideways, int(16384 * np.cos(np.radians(angle))), -2000, turning, 222, 333)
 
 
 class Seesaw:
@@ -94,9 +74,6 @@ class Seesaw:
 
     def __init__(self, kick_deg_s):
         self.angle, self.rate, self.torque, self.angles = 0 * kick_deg_s, kick_deg_s, 0, []
-
-    def counts(self):
-        return np.clip(32768 + 65536 * np.array([self.angle / 180, self.rate / 1000]), 0, 65535).astype(int)
 
     def step(self, left_us, right_us):
         self.torque = 0.8 * self.torque + 0.2 * (left_us - right_us) / 800
@@ -106,8 +83,8 @@ class Seesaw:
 
     def flight(self, machine):
         for _ in range(TICKS):
-            yield self.counts().tolist()
-            self.step(machine.pulses_us[0], machine.pulses_us[1])
+            yield sample_of(self.angle, self.rate)
+            self.step(machine.pulses_ns[0] / 1000, machine.pulses_ns[1] / 1000)
 
 
 def test_control_loop_rides_out_every_kick_beside_the_float_policy(trained, machine):
@@ -115,7 +92,7 @@ def test_control_loop_rides_out_every_kick_beside_the_float_policy(trained, mach
     kicks = random.uniform(300, 700, 40) * random.choice([-1, 1], 40)  # It was trained up to 250 degrees a second.
     reference = Seesaw(kicks)
     for _ in range(TICKS):
-        commands = trained.policy.predict((reference.counts().T - 32768) * [180, 1000] / 65536)
+        commands = trained.policy.predict(counts_of(reference.angle, reference.rate).T / [16384, 32.8])
         reference.step(*np.clip(1500 + 400 * commands.T, 1100, 1900))
     expected = np.transpose(reference.angles)
     assert 60 < np.abs(expected).max() < 90  # Past the range of 45 degrees, but not on the ground.
@@ -125,36 +102,51 @@ def test_control_loop_rides_out_every_kick_beside_the_float_policy(trained, mach
         seesaw = Seesaw(kick)
         run_main(machine, seesaw.flight(machine))
         assert seesaw.angles == pytest.approx(angles, abs=1), kick
+    assert (machine.registers[0x1B], machine.registers[0x1C]) == (0x10, 0)  # The scales that it was quantized for.
 
 
-@pytest.mark.parametrize("flag", [uqff.CLIPPED, uqff.NOT_FINITE])
-def test_control_loop_idles_after_a_second_of_doubt_and_then_resumes(machine, monkeypatch, flag):
-    statuses = iter([uqff.OUT_OF_RANGE] * 300 + [flag] * 260 + [uqff.OUT_OF_RANGE])
-    net = SimpleNamespace(input=[0, 0], output=[1200, 1800], run=statuses.__next__)
+@pytest.mark.parametrize("doubt", ["clipped", "no answer"])
+def test_control_loop_idles_after_a_second_of_doubt_and_then_resumes(machine, monkeypatch, doubt):
+    statuses = iter([uqff.OUT_OF_RANGE] * 300 + [uqff.CLIPPED] * 260 * (doubt == "clipped") + [uqff.OUT_OF_RANGE])
+    net = SimpleNamespace(input=bytearray(8), output=[1_200_000, 1_800_000], run=statuses.__next__)
     monkeypatch.setattr(uqff, "load", lambda *_, **__: net)
     pulses = []
 
-    def readings():
-        for _ in range(561):
-            yield 0, 0
-            pulses.append(machine.pulses_us[0])
+    def samples():
+        for tick in range(561):
+            yield None if doubt == "no answer" and 300 <= tick < 560 else sample_of(0, 0)
+            pulses.append(machine.pulses_ns[0] // 1000)
 
-    run_main(machine, readings())
+    run_main(machine, samples())
     assert pulses == [1200] * 549 + [1000] * 11 + [1200]
 
 
 @pytest.mark.parametrize("rig", ["unix", "wasm"])
 def test_control_loop_allocates_nothing_and_lets_go_of_the_pins(trained, rig):
-    readings = [(32768, 32768), (32768 + 7282, 32768), (32768, 32768 - 17039)]  # Level, 20 degrees, -260 a second.
-    script = MACHINE + ON_BOARD.format(readings=readings, main=MAIN.read_text())
-    pushes = 400 * np.tanh([0, 0.6, -1.04])
-    pulses = np.loadtxt(run_script(rig, trained.folder, script).splitlines())
-    assert pulses == pytest.approx(1500 + np.outer(pushes, [-1, 1]), abs=8)
+    samples = [None, sample_of(0, 0), sample_of(20, 0), sample_of(0, -260), None]
+    printed = run_script(rig, trained.folder, main_script(repr(samples), IN_A_HARD_INTERRUPT))
+    idle, *pulses = np.loadtxt(printed.splitlines()) / 1000
+    assert idle.tolist() == [1000, 1000]
+    assert pulses == pytest.approx(1500 + np.outer(400 * np.tanh([0, 0.6, -1.04, -1.04]), [-1, 1]), abs=8)
 
 
-def test_fault_detector_names_each_condition(tmp_path):
-    run_python(EXAMPLES / "fault_detector" / "train.py", tmp_path)
-    readings = "(.8, 12.8, 9600), (.8, 3.8, 13000), (.8, 19, 8700), (.8, float('nan'), 9600), (.8, 200, 9600)"
-    script = (EXAMPLES / "fault_detector" / "monitor.py").read_text() + f"for r in {readings}: print(check(*r))"
-    expected = ["healthy", "lost_propeller", "worn_bearing", "dead_sensor", "unknown"]
-    assert run_script("unix", tmp_path, script).split() == expected
+def test_fault_detector_names_each_condition_and_survives_a_full_fifo(tmp_path, monkeypatch, capsys):
+    vibration = train("fault_detector", tmp_path)["vibration"]
+    healthy, unbalanced, worn = (8192 * vibration(torch.arange(3), 200)).mT.int().tolist()
+    steps = [*healthy, *unbalanced, *worn, (32767, 0, 0), *healthy]
+    samples = [struct.pack(">3h8x", *step) for step in steps]
+    printed = run_script("unix", tmp_path, main_script(repr(samples))).split()
+    # A window that holds two conditions may look like either.
+    assert list(dict.fromkeys(printed)) == ["healthy", "unbalanced", "worn_bearing", "unknown"]
+    assert printed[-3:] == ["worn_bearing", "unknown", "healthy"]
+
+    def with_a_pause():
+        yield from samples[:100]
+        for sample in samples[:200]:
+            machine.measure(sample)
+        yield from samples[200:300]
+
+    machine = fresh_machine(monkeypatch, tmp_path)
+    capsys.readouterr()
+    run_main(machine, with_a_pause())
+    assert capsys.readouterr().out.split() == ["healthy", "unbalanced"]

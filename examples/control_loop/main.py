@@ -1,41 +1,36 @@
-"""Levels the seesaw at 250 Hz on an RP2040, in a hard interrupt, without a float. Needs MicroPython 1.26."""
+"""Levels the seesaw at 250 Hz from an MPU-6050, in a hard interrupt. For an RP2040 with MicroPython 1.26 or later."""
 
-from machine import ADC, PWM, Pin, Timer, idle
+from machine import I2C, PWM, Pin, Timer, idle
 
 import uqff
 
-LEFT_PIN, RIGHT_PIN = 0, 1
-IDLE_US = 1000
+LEFT_PIN, RIGHT_PIN, IDLE_NS = 0, 1, 1_000_000
+IMU, ACCEL_YOUT = 0x68, 0x3D
 PATIENCE = 250  # One second: far longer than it takes to ride out a kick.
-# OUT_OF_RANGE alone is no fault: a kick takes the inputs there, just when the answers matter most.
-DOUBTFUL = uqff.CLIPPED | uqff.NOT_FINITE
 
-net = uqff.load("level.qff", inputs=("angle_deg", "rate_deg_s"))
-x, y = net.input, net.output
-angle, rate = ADC(Pin(26)), ADC(Pin(27))
-left, right = PWM(Pin(LEFT_PIN), freq=250), PWM(Pin(RIGHT_PIN), freq=250)
-timer = Timer()
-doubtful_ticks = 0
-
-
-def drive(left_us: int, right_us: int) -> None:
-    left.duty_ns(1000 * left_us)
-    right.duty_ns(1000 * right_us)
+net = uqff.load("level.qff", inputs=("sideways_g", "rate_deg_s"))
+registers, pulses = net.input, net.output
+i2c, timer = I2C(0, sda=Pin(4), scl=Pin(5), freq=400_000, timeout=1000), Timer()
+left, right = PWM(Pin(LEFT_PIN), freq=250, duty_ns=IDLE_NS), PWM(Pin(RIGHT_PIN), freq=250, duty_ns=IDLE_NS)
+doubtful_ticks = PATIENCE
 
 
 def tick(_timer: Timer) -> None:
     global doubtful_ticks
-    x[0] = angle.read_u16()
-    x[1] = rate.read_u16()
-    doubtful_ticks = min(doubtful_ticks + 1, PATIENCE) if net.run() & DOUBTFUL else 0
-    if doubtful_ticks < PATIENCE:
-        drive(y[0], y[1])  # A clipped answer is rough, but beats none. NOT_FINITE leaves the last counts in place.
-    else:
-        drive(IDLE_US, IDLE_US)  # Until the answers are sound again.
+    try:
+        i2c.readfrom_mem_into(IMU, ACCEL_YOUT, registers)
+        is_sound = not net.run() & uqff.CLIPPED  # OUT_OF_RANGE is no fault: a kick takes the inputs there.
+    except OSError:  # Uncaught, it would stop the timer and leave the motors as they are.
+        is_sound = False
+    doubtful_ticks = 0 if is_sound else min(doubtful_ticks + 1, PATIENCE)
+    flying = doubtful_ticks < PATIENCE  # A rough or a late answer beats none, for a while.
+    left.duty_ns(pulses[0] if flying else IDLE_NS)
+    right.duty_ns(pulses[1] if flying else IDLE_NS)
 
 
 try:
-    drive(IDLE_US, IDLE_US)
+    for register, value in ((0x6B, 1), (0x1A, 2), (0x1B, 0x10), (0x1C, 0)):  # Wake, filter, ±1000 deg/s, ±2 g.
+        i2c.writeto_mem(IMU, register, bytes([value]))
     timer.init(freq=250, mode=Timer.PERIODIC, callback=tick, hard=True)
     while True:
         idle()

@@ -8,23 +8,24 @@ from sklearn.preprocessing import StandardScaler
 import qff
 
 # The teacher is a PD controller that saturates softly. Its commands are from -1 to 1.
-states = np.random.default_rng(0).uniform([-45, -250], [45, 250], (2000, 2))
-correction = np.tanh(states @ [0.03, 0.004])
-commands = np.column_stack([-correction, correction])
+angle, rate = np.random.default_rng(0).uniform([-45, -250], [45, 250], (2000, 2)).T
+correction = np.tanh(0.03 * angle + 0.004 * rate)
+readings, commands = np.column_stack([np.sin(np.radians(angle)), rate]), np.column_stack([-correction, correction])
 network = MLPRegressor(hidden_layer_sizes=(16,), activation="tanh", solver="lbfgs", max_iter=1000, random_state=0)
-policy = make_pipeline(StandardScaler(), network).fit(states, commands)
+policy = make_pipeline(StandardScaler(), network).fit(readings, commands)
 
 model = qff.quantize(
     policy,
-    states,
-    input_names=["angle_deg", "rate_deg_s"],
-    ranges={"angle_deg": (-45, 45), "rate_deg_s": (-250, 250)},
-    # Both sensors are on 16-bit ADC readings, with zero at mid-scale.
-    input_counts={"angle_deg": (180 / 65536, -90), "rate_deg_s": (1000 / 65536, -500)},
+    readings,
+    # An MPU-6050's registers from ACCEL_YOUT to GYRO_XOUT, at ±2 g and ±1000 degrees a second.
+    input_names=["sideways_g", "rate_deg_s"],
+    input_counts={"sideways_g": 1 / 16384, "rate_deg_s": 1 / 32.8},
+    input_format=">h4xh",
+    # Pulse widths, which the board is given in nanoseconds.
     output_names=["left_us", "right_us"],
     output_scale=400,
     output_offset=1500,
     output_clip=(1100, 1900),
-    output_counts=1,
+    output_counts=0.001,
 )
 model.save("level.qff")

@@ -1,21 +1,37 @@
-"""Teaches a network to tell a motor's faults from simulated readings, and writes motor.qff. Needs scikit-learn."""
+"""Teaches a small CNN to tell a motor's faults from simulated vibration, and writes motor.qff. Needs PyTorch."""
 
-import numpy as np
-from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+import torch
+from torch import nn
 
 import qff
 
-random = np.random.default_rng(0)
-throttle = random.uniform(0.3, 1, 1500)
-condition = random.choice(["healthy", "lost_propeller", "worn_bearing"], len(throttle))
-load = np.select([condition == "lost_propeller", condition == "worn_bearing"], [0.3, 1.5], 1.0)
-current = 20 * throttle**2 * load * random.normal(1, 0.04, len(throttle))
-rpm = 12000 * throttle / load**0.25 * random.normal(1, 0.02, len(throttle))
-readings = np.column_stack([throttle, current, rpm])
+CONDITIONS = ("healthy", "unbalanced", "worn_bearing")
 
-network = MLPClassifier(hidden_layer_sizes=(12,), solver="lbfgs", alpha=0.1, max_iter=2000, random_state=0)
-detector = make_pipeline(StandardScaler(), network).fit(readings, condition)
 
-qff.quantize(detector, readings, input_names=["throttle", "current_a", "rpm"]).save("motor.qff")
+def vibration(conditions: torch.Tensor, steps: int = 64) -> torch.Tensor:
+    """(windows, axes, steps) in g, at 1 kHz. Unbalance shakes with the rotor, and a worn bearing rattles."""
+    size = (len(conditions), 1, 1)
+    rotor = 2 * torch.pi * ((60 + 60 * torch.rand(size)) * torch.arange(steps) / 1000 + torch.rand(size))
+    shake = torch.cat([rotor.sin(), rotor.cos(), 0 * rotor], dim=1) * torch.where(conditions == 1, 0.8, 0.2).view(size)
+    rattle = torch.randn_like(shake) * torch.where(conditions == 2, 0.4, 0.1).view(size)
+    return shake + rattle + torch.tensor([[0.0], [0], [1]])
+
+
+torch.manual_seed(0)
+layers = [nn.Conv1d(3, 8, 4, stride=2), nn.ReLU(), nn.Conv1d(8, 8, 3, stride=2), nn.ReLU()]
+detector = nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(8, len(CONDITIONS)))
+optimiser = torch.optim.Adam(detector.parameters(), lr=0.01)
+for conditions in torch.randint(len(CONDITIONS), (300, 64)):
+    optimiser.zero_grad()
+    nn.functional.cross_entropy(detector(vibration(conditions)), conditions).backward()
+    optimiser.step()
+
+qff.quantize(
+    detector.eval(),
+    vibration(torch.arange(600) % len(CONDITIONS)),
+    classes=CONDITIONS,
+    stream=4,  # The two strides, multiplied.
+    # A step in an MPU-6050's FIFO, at ±4 g.
+    input_counts=1 / 8192,
+    input_format=">3h",
+).save("motor.qff")
