@@ -156,24 +156,30 @@ COUNTED: list[dict[str, Any]] = [
                 "once": 49.7,
             },
             19: {  # delay
-                "code": 3.55,
-                "code_in_block": 1.3,
-                "once": 55.8,
+                "block": 37.6,
+                "code": 8.47,
+                "four": 15.8,
+                "once": 64.5,
             },
-            20: {  # hold
+            20: {  # ring
+                "code": 21.4,
+                "once": 251.0,
+                "value": 10.6,
+            },
+            21: {  # hold
                 "once": 46.2,
             },
-            21: {  # bytes_in
+            22: {  # bytes_in
                 "once": 70.4,
                 "run": 29.3,
                 "value": 37.5,
             },
-            22: {  # bytes_out
+            23: {  # bytes_out
                 "once": 113.0,
                 "run": 43.0,
                 "value": 38.7,
             },
-            23: {  # octaves
+            24: {  # octaves
                 "batch": 63.7,
                 "value": 94.6,
             },
@@ -346,24 +352,30 @@ COUNTED: list[dict[str, Any]] = [
                 "once": 44.2,
             },
             19: {  # delay
-                "code": 1.06,
-                "code_in_block": 1.13,
-                "once": 54.5,
+                "block": 24.6,
+                "code": 6.47,
+                "four": 15.2,
+                "once": 50.6,
             },
-            20: {  # hold
+            20: {  # ring
+                "code": 15.3,
+                "once": 165.0,
+                "value": 11.1,
+            },
+            21: {  # hold
                 "once": 35.9,
             },
-            21: {  # bytes_in
+            22: {  # bytes_in
                 "once": 61.3,
                 "run": 16.3,
                 "value": 37.0,
             },
-            22: {  # bytes_out
+            23: {  # bytes_out
                 "once": 88.0,
                 "run": 30.5,
                 "value": 33.4,
             },
-            23: {  # octaves
+            24: {  # octaves
                 "batch": 73.6,
                 "value": 50.5,
             },

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from .layout import Layout
 
-OPS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29)
+OPS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30)
 
 
 @micropython.viper
@@ -83,7 +83,7 @@ class _State(bytearray):
                         b += 2
                         c += 2
                 header = int(a) + 16
-            elif not op ^ 20:
+            elif not op ^ 21:
                 b = last_status
                 if not ptr8(b)[1] & 2:
                     ptr8(b)[1] = ptr8(b)[1] | 2
@@ -107,7 +107,7 @@ class _State(bytearray):
                         ptr16(b)[3] = ptr16(b)[3] - 1
                         status = status | 2
                 header += 16
-            elif not op ^ 28:
+            elif not op ^ 29:
                 v3 = operation
                 v4 = codes
                 v2 = target
@@ -238,7 +238,7 @@ class _State(bytearray):
                 if left:
                     b = operation
                 header = b
-            elif not op ^ 21:
+            elif not op ^ 22:
                 a = ptr32(inputs)
                 v5 = (ptr16(header)[2] << 2) + int(a)
                 v3 = header + 16
@@ -265,38 +265,6 @@ class _State(bytearray):
                         a = ptr32(int(a) + 4)
                     v3 += 8
                 header = v3
-            elif not op ^ 19:
-                v1 = ptr16(header)[2]
-                b = (ptr32(header)[3] << 1) + memory
-                v0 = (ptr16(header)[3] * v1 << 1) + b
-                if not ptr8(last_status)[1] & 2:
-                    while v0 ^ b:
-                        v0 += -2
-                        ptr16(v0)[0] = (ptr16(v0 + (v1 << 1))[0] ^ 32768) - 32768
-                else:
-                    if not (ptr32(header)[3] | v1) & 1:
-                        v2 = v0 - b & -32
-                        if v2:
-                            a = ptr32(b)
-                            c = b + (v1 << 1)
-                            while int(a) ^ b + v2:
-                                a[0] = ptr32(c)[0]
-                                a[1] = ptr32(c)[1]
-                                a[2] = ptr32(c)[2]
-                                a[3] = ptr32(c)[3]
-                                a[4] = ptr32(c)[4]
-                                a[5] = ptr32(c)[5]
-                                a[6] = ptr32(c)[6]
-                                a[7] = ptr32(c)[7]
-                                a = ptr32(int(a) + 32)
-                                c += 32
-                            b += v2
-                    c = b + (v1 << 1)
-                    while b ^ v0:
-                        ptr16(b)[0] = (ptr16(c)[0] ^ 32768) - 32768
-                        b += 2
-                        c += 2
-                header += 16
             elif not op ^ 7:
                 v7 = ptr16(header)[2]
                 a = ptr32(values)
@@ -339,7 +307,49 @@ class _State(bytearray):
                     a[0] = (b * c >> 10) + b * v1 >> v0
                     a = ptr32(int(a) + 4)
                 header += 16
-            elif not op ^ 22:
+            elif not op ^ 19:
+                v0 = ptr16(header)[2] * ptr16(header)[3]
+                b = (ptr32(header)[3] << 1) + memory
+                v1 = (ptr16(header)[2] << 1) + b
+                if not ptr8(last_status)[1] & 2:
+                    v1 = b
+                    c = b + (v0 << 1)
+                    v2 = (ptr16(header)[2] << 1) + b
+                    while b ^ v2:
+                        ptr16(b)[0] = (ptr16(c)[0] ^ 32768) - 32768
+                        b += 2
+                        c += 2
+                    v0 = v0 - ptr16(header)[2]
+                c = b
+                b = v1
+                v0 = c + (v0 << 1)
+                if not (c | b) & 3:
+                    a = ptr32(c)
+                    c = int(a) + (v0 - int(a) & -32)
+                    while int(a) ^ c:
+                        a[0] = ptr32(b)[0]
+                        a[1] = ptr32(b)[1]
+                        a[2] = ptr32(b)[2]
+                        a[3] = ptr32(b)[3]
+                        a[4] = ptr32(b)[4]
+                        a[5] = ptr32(b)[5]
+                        a[6] = ptr32(b)[6]
+                        a[7] = ptr32(b)[7]
+                        a = ptr32(int(a) + 32)
+                        b += 32
+                    c = int(a) + (v0 - int(a) & -8)
+                    while int(a) ^ c:
+                        a[0] = ptr32(b)[0]
+                        a[1] = ptr32(b)[1]
+                        a = ptr32(int(a) + 8)
+                        b += 8
+                    c = int(a)
+                while c ^ v0:
+                    ptr16(c)[0] = (ptr16(b)[0] ^ 32768) - 32768
+                    c += 2
+                    b += 2
+                header += 16
+            elif not op ^ 23:
                 b = last_status
                 status = ptr8(b)[1] & 16 | status
                 if status & 2:
@@ -416,7 +426,7 @@ class _State(bytearray):
                     v8 -= v3
                     v5 += 8
                 header = v7 + 8
-            elif not op ^ 23:
+            elif not op ^ 24:
                 a = ptr32(values)
                 v1 = int(a) + (filled << 2)
                 while True:
@@ -526,7 +536,7 @@ class _State(bytearray):
                     b = (ptr16(header)[3] + 1 << 2) + v4
                     c = value_room - (ptr16(header)[2] + filled) * 4
                     b = c | codes + window_room - b | left - 1
-                header = ops + ptr8(header)[0] + 22
+                header = ops + ptr8(header)[0] + 23
             elif 3 >> op & 1:
                 v3 = (ptr32(header)[3] << 1) + memory
                 status = 0
@@ -589,7 +599,7 @@ class _State(bytearray):
                 if int(a):
                     a = ptr32((ptr16(header)[3] << 4) + (header + 16))
                 header = int(a)
-            elif 201326592 >> op & 1:
+            elif 402653184 >> op & 1:
                 v6 = operation
                 v10 = codes
                 v9 = values
@@ -609,7 +619,7 @@ class _State(bytearray):
                         b = v11
                         a = ptr32(v10)
                         c = 0
-                        if not op ^ 27:
+                        if not op ^ 28:
                             v8 = (ptr16(v6)[5] << 2) + int(a)
                             while int(a) ^ v8:
                                 v2 = b + (v3 + 4)
@@ -639,7 +649,7 @@ class _State(bytearray):
                             v11 = b + 32
                     v10 = (ptr16(v6)[3] << 2) + v10
                 header = v11
-            elif not op ^ 29:
+            elif not op ^ 30:
                 v6 = operation
                 v8 = v6 + 16 + 8
                 a = ptr32(codes)
@@ -819,7 +829,103 @@ class _State(bytearray):
                         b = -1
                     else:
                         b = -1
-                header = ops + ptr8(header)[0] + 14
+                header = ops + ptr8(header)[0] + 15
+            elif not op ^ 20:
+                v3 = header + 16
+                v1 = ptr16(header)[2]
+                v6 = ptr16(header)[3]
+                v2 = (ptr32(header)[3] << 1) + memory
+                a = ptr32(v2 - 4)
+                v5 = int(a) - ptr16(v3)[2] * 4
+                b = v2 + (v1 * v6 << 1)
+                v4 = b
+                c = b - 2 * v1
+                v0 = c
+                v4 = v4 + (v1 << 1)
+                if not ptr8(last_status)[1] & 2:
+                    a[0] = 0
+                    a = ptr32(v5)
+                    c = (ptr16(v3)[2] << 2) + int(a)
+                    while int(a) ^ c:
+                        a[0] = 0
+                        a = ptr32(int(a) + 4)
+                    while True:
+                        if not b ^ v4:
+                            break
+                        a = ptr32(v5)
+                        c = (ptr16(v3)[2] << 2) + int(a)
+                        while int(a) ^ c:
+                            ptr16(v0)[0] = (ptr16(b)[0] ^ 32768) - 32768
+                            a[0] = a[0] + v6 * ((ptr16(b)[0] ^ 32768) - 32768)
+                            a = ptr32(int(a) + 4)
+                            b += 2
+                            v0 += 2
+                else:
+                    v0 = a[0] << spare_bits >> spare_bits
+                    if uint(v0 << spare_bits) >= uint(2 * v6 << spare_bits):
+                        v0 = v6
+                    a[0] = v0 + 1
+                    if v0 >= v6:
+                        v0 -= v6
+                        c = v2 + (v1 * v0 << 1)
+                    v0 = v2 + (v1 * v0 << 1)
+                    while True:
+                        if not b ^ v4:
+                            break
+                        a = ptr32(v5)
+                        v2 = (ptr16(v3)[2] << 2) + int(a)
+                        while int(a) ^ v2:
+                            v1 = (ptr16(b)[0] ^ 32768) - 32768
+                            a[0] = a[0] + v1 - ((ptr16(c)[0] ^ 32768) - 32768)
+                            ptr16(v0)[0] = v1
+                            a = ptr32(int(a) + 4)
+                            b += 2
+                            c += 2
+                            v0 += 2
+                v0 = v5
+                if not left:
+                    a = ptr32(v3 + 16)
+                    operation = v3
+                    left = a[1]
+                    target = memory + (a[0] << 1)
+                    segment = ptr32(v3)[3] + v3
+                    index = 0
+                batch = 0
+                filled = batch
+                batch = batch + 1
+                filled = ptr16(v3)[2] + filled
+                left = left - 1
+                index = index + 1
+                if not ptr16(segment)[2] ^ index:
+                    index = 0
+                    segment = segment + 8
+                c = v3 + 16 + 8
+                b = values
+                v1 = (ptr16(v3)[2] << 2) + b
+                while b ^ v1:
+                    a = ptr32(c + 8)
+                    t0 = ((ptr16(a)[1] ^ 32768) - 32768) * (ptr32(v0)[0] * ((ptr16(c)[0] ^ 32768) - 32768) << spare_bits >> spare_bits >> ptr8(a)[0])
+                    t1 = t0 + a[1] << spare_bits >> spare_bits
+                    ptr32(b)[0] = t1 >> ptr8(a)[1]
+                    t0 = ptr32(v0)[1] * ((ptr16(c)[1] ^ 32768) - 32768) << spare_bits >> spare_bits
+                    t1 = t0 >> ptr8(a)[8]
+                    t2 = t1 * ((ptr16(a)[5] ^ 32768) - 32768)
+                    t3 = t2 + a[3] << spare_bits >> spare_bits
+                    ptr32(b)[1] = t3 >> ptr8(a)[9]
+                    t0 = ptr32(v0)[2] * ((ptr16(c)[2] ^ 32768) - 32768) << spare_bits >> spare_bits
+                    t1 = t0 >> ptr8(a)[16]
+                    t2 = t1 * ((ptr16(a)[9] ^ 32768) - 32768)
+                    t3 = t2 + a[5] << spare_bits >> spare_bits
+                    ptr32(b)[2] = t3 >> ptr8(a)[17]
+                    t0 = ptr32(v0)[3] * ((ptr16(c)[3] ^ 32768) - 32768) << spare_bits >> spare_bits
+                    t1 = t0 >> ptr8(a)[24]
+                    t2 = t1 * ((ptr16(a)[13] ^ 32768) - 32768)
+                    t3 = t2 + a[7] << spare_bits >> spare_bits
+                    ptr32(b)[3] = t3 >> ptr8(a)[25]
+                    c = int(a) + 32
+                    v0 += 16
+                    b += 16
+                header = c
             else:
                 v11 = operation
                 v12 = codes
@@ -830,7 +936,7 @@ class _State(bytearray):
                     if not v4 ^ v13:
                         break
                     b = v11 + 16 + 8
-                    v7 = op - 22
+                    v7 = op - 23
                     v8 = v12 + 4
                     v9 = ptr32(v12)[0] << spare_bits >> spare_bits
                     v10 = (ptr16(v11)[2] << 2) + v4

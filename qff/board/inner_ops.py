@@ -2,14 +2,15 @@
 # The ops that no file holds, and the op that needs each. None is any graph.
 NEEDED_BY: dict[int, int | None] = {
     19: None,  # delay
-    20: None,  # hold
-    21: None,  # bytes_in
-    22: None,  # bytes_out
-    23: None,  # octaves
-    24: 2,  # dense8_batch
-    25: 3,  # dense16_batch
-    26: 12,  # sum_batch
-    27: 13,  # product_batch
-    28: 14,  # maximum_batch
-    29: 15,  # normalise_batch
+    20: None,  # ring
+    21: None,  # hold
+    22: None,  # bytes_in
+    23: None,  # bytes_out
+    24: None,  # octaves
+    25: 2,  # dense8_batch
+    26: 3,  # dense16_batch
+    27: 12,  # sum_batch
+    28: 13,  # product_batch
+    29: 14,  # maximum_batch
+    30: 15,  # normalise_batch
 }

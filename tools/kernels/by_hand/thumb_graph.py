@@ -223,17 +223,19 @@ def move(copy_codes: str) -> str:
 
 
 def delay(copy_codes: str) -> str:
-    """A line that is not yet filled takes the newest frame in every place."""
+    """A line that is not yet filled takes the newest frame in every place, by copying all that it has, back from r9."""
     return f"""
         ldrh r6, [r0, #header.count]; ldrh r4, [r0, #header.size]; ldr r2, [r0, #header.table]
         ldr r3, [r1, #state.memory]; ldr r1, [r1, #state.last_status]; ldrb r1, [r1, #{Kept.fields["marks"].offset}]
         adds r0, #STAGE_SIZE; muls r4, r6, r4; lsls r2, #1; adds r2, r3; adds r3, r2, r6; adds r3, r6
-        lsrs r1, #{FILLED.bit_length()}; bcs filled
-        lsls r4, #1
-    1:  subs r4, #2; ldrh r1, [r3, r4]; strh r1, [r2, r4]; bne 1b
-        bx lr
-    filled:
-        movs r5, r0; {copy_codes}
+        movs r5, r0; mov r8, r2; mov r9, r2; lsrs r1, #{FILLED.bit_length()}; bcs copy
+        lsls r4, #1; add r9, r4; adds r3, r4; mov r10, r3
+    fill:
+        mov r3, r9; mov r4, r10; subs r4, r3; subs r2, r3, r4; cmp r2, r8; bhs 1f; mov r2, r8
+    1:  subs r4, r3, r2; lsrs r4, #1; mov r9, r2
+    copy:
+        {copy_codes}
+        cmp r9, r8; bne fill
         movs r0, r5; bx lr
     """
 
