@@ -43,8 +43,8 @@ def keras_2_features(tf, keras):
         yield from (x * tf.nn.relu6(x + 3) / 6, tf.math.reduce_std(x, 2), tf.norm(x, axis=2))
 
     def spectra(x):
-        spectrum = tf.signal.rfft(x)
-        yield from (tf.math.log(tf.abs(spectrum[:, :, 1:]) ** 2 + 0.01), tf.math.real(spectrum), tf.math.imag(spectrum))
+        spectrum = tf.signal.stft(x, frame_length=8, frame_step=4)
+        yield from (tf.math.log(tf.abs(spectrum) ** 2 + 0.01), tf.math.real(spectrum), tf.math.imag(spectrum))
         yield tf.abs(tf.signal.stft(x, 7, 3))
 
     return _models(keras, curves, spectra)

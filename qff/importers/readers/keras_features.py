@@ -62,7 +62,7 @@ def call(name: str, major: int, settings: dict[str, Any], keywords: dict[str, An
     if major < 3 and name == "stft" and "window_fn" not in keywords and not settings.keys() & {"window", "center"}:
         return _tensorflow_stft(**settings)
     if major < 3 and name in ("stft", "fft"):
-        raise QffError(f"this tf.signal.{name} cannot be run; use tf.signal.rfft, or stft with its own window")
+        raise QffError(f"this tf.signal.{name} cannot be run; convert the model to TFLite")
     result = OPERATIONS[name](**settings)
     return [result.real, result.imaginary] if isinstance(result, Complex) and major > 2 else result
 

@@ -40,6 +40,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 _SWITCHES = ("greater", "greater_equal", "less", "less_equal", "maximum", "minimum")
 _MAX_TERMS = 64
+_TINY = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,10 +137,22 @@ def apply(name: str, *operands: Any) -> Any:
         return np.zeros(shape)
     if name == "where" and not varies(operands[0]) and np.ptp(np.asarray(operands[0], int)) == 0:
         return _broadcast(operands[1 if np.all(operands[0]) else 2], shape)
+    if name == "where" and (radicand := _guarded_radicand(*operands)):
+        return apply("sqrt", radicand)
     operands = tuple(_broadcast(value, shape) for value in operands)
     like = _like(next(filter(varies, operands)))
     operands = tuple(value if varies(value) else _collapsed(like.row(value)) for value in operands)
     return _term(name, FUNCTIONS[name], operands, _affine_or_clip(name, operands))
+
+
+def _guarded_radicand(condition: Any, at_zero: Any, elsewhere: Any) -> Term | Tensor | None:
+    """``tf.norm`` spells its root as ``where(x == 0, 0, sqrt(maximum(x, tiny)))``, for the sake of its gradient."""
+    match condition, elsewhere:
+        case Term("equal", _, [x, np.ndarray() as zero]), Term("sqrt", _, [Term("maximum", _, [y, np.ndarray() as c])]):
+            is_guard = not (varies(at_zero) or np.any(at_zero) or zero.any()) and np.abs(c).max() < _TINY
+            if is_guard and x is y and isinstance(x, Term | Tensor):
+                return x
+    return None
 
 
 def _of_complex(name: str, *operands: Any) -> Any:
