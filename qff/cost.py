@@ -32,6 +32,7 @@ class Core(NamedTuple):
     board: str
     backend: str
     megahertz: int
+    assumed: bool  # Its timings are not its maker's.
     call: int  # From bytecode to the kernel and back.
     item: int  # Of `x[i] = value` or `y[i]`, whichever is slower.
     columns_at_once: int  # A dense stage takes as long as if its columns were padded to a multiple of these.

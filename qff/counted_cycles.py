@@ -6,6 +6,7 @@ COUNTED: list[dict[str, Any]] = [
         "board": "RP2040",
         "backend": "thumb",
         "megahertz": 125,
+        "assumed": False,
         "call": 627,
         "item": 712,
         "columns_at_once": 2,
@@ -189,6 +190,7 @@ COUNTED: list[dict[str, Any]] = [
         "board": "STM32F405",
         "backend": "thumb_dsp",
         "megahertz": 168,
+        "assumed": False,
         "call": 540,
         "item": 608,
         "columns_at_once": 2,
@@ -378,6 +380,307 @@ COUNTED: list[dict[str, Any]] = [
             24: {  # octaves
                 "batch": 73.6,
                 "value": 50.5,
+            },
+        },
+    },
+    {
+        "board": "ESP32-C3",
+        "backend": "rv32",
+        "megahertz": 160,
+        "assumed": True,
+        "call": 678,
+        "item": 594,
+        "columns_at_once": 2,
+        "stages": {
+            0: (65.0, 47.0, 0.0),  # floats_in
+            1: (62.0, 29.0, 0.0),  # counts_in
+            2: (53.0, 13.1, 3.33),  # dense8
+            3: (67.0, 19.7, 4.59),  # dense16
+            4: (48.0, 11.2, 0.0),  # clamp
+            5: (51.0, 33.9, 0.0),  # table
+            6: (31.0, 19.8, 0.0),  # s_curve
+            7: (98.0, 53.3, 0.0),  # softmax
+            8: (37.0, 24.0, 0.0),  # finish
+            9: (33.0, 33.7, 0.0),  # floats_out
+            10: (25.0, 7.0, 0.0),  # counts_out
+        },
+        "graph_stages": {
+            0: {  # floats_in
+                "once": 66.3,
+                "value": 54.2,
+            },
+            1: {  # counts_in
+                "once": 60.1,
+                "value": 36.0,
+            },
+            2: {  # dense8
+                "batch": 131.0,
+                "code": 4.34,
+                "position": 74.1,
+                "run": 19.5,
+                "value": 13.3,
+                "weight": 3.32,
+            },
+            3: {  # dense16
+                "batch": 147.0,
+                "code": 4.82,
+                "position": 88.2,
+                "run": 19.9,
+                "value": 17.5,
+                "weight": 4.6,
+            },
+            4: {  # clamp
+                "batch": 48.0,
+                "value": 10.3,
+            },
+            5: {  # table
+                "batch": 56.8,
+                "value": 33.6,
+            },
+            6: {  # s_curve
+                "batch": 37.9,
+                "value": 18.7,
+            },
+            7: {  # softmax
+                "once": 97.3,
+                "value": 53.8,
+            },
+            8: {  # finish
+                "once": 47.7,
+                "value": 25.2,
+            },
+            9: {  # floats_out
+                "once": 35.8,
+                "value": 33.8,
+            },
+            10: {  # counts_out
+                "once": 22.0,
+                "value": 7.0,
+            },
+            11: {  # graph
+                "once": 45.0,
+            },
+            12: {  # sum
+                "batch": 128.0,
+                "code": 3.68,
+                "gathered_run": 1.7,
+                "pooled_term": 3.58,
+                "position": 59.8,
+                "run": 18.5,
+                "tap": 5.9,
+                "term": 5.94,
+                "value": 12.9,
+            },
+            13: {  # product
+                "batch": 131.0,
+                "code": 3.75,
+                "gathered_run": 1.1,
+                "position": 61.0,
+                "product": 16.0,
+                "run": 18.7,
+                "tap": 5.28,
+                "term": 4.98,
+                "value": 14.2,
+            },
+            14: {  # maximum
+                "batch": 122.0,
+                "code": 6.84,
+                "position": 50.8,
+                "run": 16.3,
+                "tap": 12.0,
+                "term": 6.13,
+            },
+            15: {  # normalise
+                "batch": 187.0,
+                "gathered_run": 19.4,
+                "position": 323.0,
+                "term": 48.3,
+            },
+            16: {  # move
+                "code": 3.7,
+                "once": 53.8,
+                "position": 26.3,
+                "run": 20.3,
+            },
+            17: {  # repeat
+                "once": 24.4,
+            },
+            18: {  # end
+                "once": 33.1,
+            },
+            19: {  # delay
+                "code": 6.87,
+                "code_in_block": 1.32,
+                "once": 37.2,
+            },
+            20: {  # hold
+                "once": 33.1,
+            },
+            21: {  # bytes_in
+                "once": 47.6,
+                "run": 19.2,
+                "value": 25.8,
+            },
+            22: {  # bytes_out
+                "once": 67.7,
+                "run": 27.4,
+                "value": 23.2,
+            },
+            23: {  # octaves
+                "batch": 15.5,
+                "value": 69.5,
+            },
+        },
+    },
+    {
+        "board": "ESP32-S3",
+        "backend": "xtensa_mac16",
+        "megahertz": 240,
+        "assumed": True,
+        "call": 678,
+        "item": 594,
+        "columns_at_once": 2,
+        "stages": {
+            0: (55.0, 59.0, 0.0),  # floats_in
+            1: (57.0, 38.0, 0.0),  # counts_in
+            2: (42.0, 33.1, 1.88),  # dense8
+            3: (34.0, 37.3, 1.6),  # dense16
+            4: (52.0, 11.0, 0.0),  # clamp
+            5: (62.0, 41.0, 0.0),  # table
+            6: (46.0, 21.0, 0.0),  # s_curve
+            7: (65.0, 53.2, 0.0),  # softmax
+            8: (39.0, 28.0, 0.0),  # finish
+            9: (28.0, 27.0, 0.0),  # floats_out
+            10: (26.0, 9.0, 0.0),  # counts_out
+        },
+        "graph_stages": {
+            0: {  # floats_in
+                "once": 54.9,
+                "value": 69.4,
+            },
+            1: {  # counts_in
+                "once": 50.8,
+                "value": 48.1,
+            },
+            2: {  # dense8
+                "batch": 118.0,
+                "code": 5.64,
+                "position": 114.0,
+                "run": 23.0,
+                "value": 32.4,
+                "weight": 1.95,
+            },
+            3: {  # dense16
+                "batch": 120.0,
+                "code": 6.75,
+                "position": 94.8,
+                "run": 23.2,
+                "value": 37.5,
+                "weight": 1.58,
+            },
+            4: {  # clamp
+                "batch": 56.0,
+                "value": 9.24,
+            },
+            5: {  # table
+                "batch": 72.3,
+                "value": 38.0,
+            },
+            6: {  # s_curve
+                "batch": 49.0,
+                "value": 20.0,
+            },
+            7: {  # softmax
+                "once": 64.4,
+                "value": 53.7,
+            },
+            8: {  # finish
+                "once": 54.0,
+                "value": 28.3,
+            },
+            9: {  # floats_out
+                "once": 35.2,
+                "value": 26.8,
+            },
+            10: {  # counts_out
+                "once": 23.0,
+                "value": 9.0,
+            },
+            11: {  # graph
+                "once": 42.0,
+            },
+            12: {  # sum
+                "batch": 115.0,
+                "code": 5.3,
+                "gathered_run": 8.41,
+                "pooled_term": 4.88,
+                "position": 74.1,
+                "run": 18.7,
+                "tap": 6.9,
+                "term": 7.93,
+                "value": 19.1,
+            },
+            13: {  # product
+                "batch": 111.0,
+                "code": 5.43,
+                "gathered_run": 7.95,
+                "position": 76.6,
+                "product": 29.8,
+                "run": 18.6,
+                "tap": 6.15,
+                "term": 7.2,
+                "value": 22.5,
+            },
+            14: {  # maximum
+                "batch": 119.0,
+                "code": 11.4,
+                "gathered_run": 2.14,
+                "position": 68.8,
+                "run": 17.5,
+                "tap": 7.47,
+                "term": 4.68,
+                "value": 0.213,
+            },
+            15: {  # normalise
+                "batch": 175.0,
+                "gathered_run": 25.6,
+                "position": 177.0,
+                "run": 3.79,
+                "term": 50.5,
+            },
+            16: {  # move
+                "code": 5.0,
+                "once": 62.3,
+                "position": 35.6,
+                "run": 22.3,
+            },
+            17: {  # repeat
+                "once": 28.8,
+            },
+            18: {  # end
+                "once": 38.1,
+            },
+            19: {  # delay
+                "code": 8.86,
+                "code_in_block": 2.33,
+                "once": 42.2,
+            },
+            20: {  # hold
+                "once": 41.3,
+            },
+            21: {  # bytes_in
+                "once": 45.8,
+                "run": 21.1,
+                "value": 30.8,
+            },
+            22: {  # bytes_out
+                "once": 71.5,
+                "run": 36.2,
+                "value": 29.4,
+            },
+            23: {  # octaves
+                "batch": 72.3,
+                "value": 58.6,
             },
         },
     },

@@ -94,7 +94,7 @@ def _dense(stage: Stage, segments: list[_Segment], backend: str) -> Work:
     return work
 
 
-def _taps(stage: Stage, segments: list[_Segment], rectifies: bool, is_thumb: bool) -> Work:
+def _taps(stage: Stage, segments: list[_Segment], rectifies: bool) -> Work:
     """Taps are listed once for a segment where they advance alike, and otherwise for each position."""
     work: Work = Counter()
     direct = stage.below or stage.op == ops.NORMALISE
@@ -102,9 +102,9 @@ def _taps(stage: Stage, segments: list[_Segment], rectifies: bool, is_thumb: boo
     addends, values = "term", "value"
     if stage.op == ops.SUM and stage.shift:
         addends = "pooled_term"
-    elif is_thumb and rectifies and stage.size in DEPTHWISE_TAPS:
+    elif rectifies and stage.size in DEPTHWISE_TAPS:
         addends, values = "depthwise_term", "depthwise_value"
-    elif is_thumb and stage.op == ops.MAXIMUM and stage.size == 2:
+    elif stage.op == ops.MAXIMUM and stage.size == 2:
         addends = values = "larger_value"
     for positions, runs, advances_alike in segments:
         lists, lanes = 1 if direct and advances_alike else positions, positions * stage.count
@@ -121,6 +121,25 @@ def _gate(stage: Stage) -> Work:
     return work + Counter(gate=1, gate_tap=stage.size, gate_code=ops.gathered(stage))
 
 
+def _compiled(graph: Graph, stage: Stage, segments: list[_Segment]) -> Work:
+    """Such a layer prepares each window anew, and ends a batch when its windows or its values fill their room."""
+    positions, (window_room, value_room) = graph.place(stage)[1], rooms(graph)[-2:]
+    runs, lanes = sum(each.positions * each.runs for each in segments), positions * stage.count
+    work = Counter(position=positions, run=runs, value=lanes)
+    if stage.op <= layout.DENSE16:
+        windows = (window_room - 4) // (4 + 2 * stage.size)
+        work.update(code=positions * stage.top, weight=lanes * stage.size)
+    else:
+        gathered = 0 if stage.below else sum(each.positions for each in segments if each.runs > 1)
+        windows = 1 if gathered else window_room // (4 * stage.size)
+        products = stage.centre if stage.op == ops.PRODUCT else 0
+        addends = "pooled_term" if stage.op == ops.SUM and stage.shift else "term"
+        work.update({addends: lanes * (stage.size - 2 * products), "product": lanes * products})
+        work.update(tap=positions * stage.size, code=gathered * ops.width(stage), gathered_run=runs * bool(gathered))
+    at_once = max(min(windows, value_room // (4 * stage.count)), 1)
+    return work + Counter(batch=-(-positions // at_once))
+
+
 def _with_windows(file: Layout, graph: Graph, stage: Stage, curve: str, backend: str) -> tuple[Work, Work]:
     """Its own work, and that of the curve after it. The Thumb back ends fuse most curves."""
     segments, positions = _segments(graph, stage), graph.place(stage)[1]
@@ -129,11 +148,14 @@ def _with_windows(file: Layout, graph: Graph, stage: Stage, curve: str, backend:
         return Counter(
             once=1, position=positions, run=runs, code=positions * stage.top, several=int(runs > 1)
         ), Counter()
-    values, is_thumb = positions * stage.count, backend.startswith("thumb")
-    if is_thumb and _is_gate(file, graph, stage, curve, backend):
+    values = positions * stage.count
+    if not backend.startswith("thumb"):
+        work = _compiled(graph, stage, segments)
+        return work, Counter(batch=work["batch"], value=values)
+    if _is_gate(file, graph, stage, curve, backend):
         return _gate(stage) + Counter({f"gate_{curve}": values}), Counter()
-    fuses = is_thumb and _fuses(graph, stage, curve, backend)
-    work = _dense(stage, segments, backend) if stage.op <= layout.DENSE16 else _taps(stage, segments, fuses, is_thumb)
+    fuses = _fuses(graph, stage, curve, backend)
+    work = _dense(stage, segments, backend) if stage.op <= layout.DENSE16 else _taps(stage, segments, fuses)
     at_once = positions if fuses or stage.op not in ops.LEAVES_VALUES else rooms(graph)[-1] // (4 * stage.count)
     batches = -(-positions // at_once)
     work.update(batch=batches, several=batches * (positions > 1))

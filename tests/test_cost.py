@@ -8,7 +8,7 @@ from qff.report.wording import size_note, speed_table
 from tests.device.conftest import FIRMWARE
 from tests.device.draws import QUANTIZED_GRAPHS
 from tools.board_figures import boot_with
-from tools.count_cycles import count
+from tools.count_cycles import count, interpreter_of
 from tools.graph_workloads import AWKWARD_GRAPHS, GRAPHS, quantized_graph
 from tools.kernels.targets import TARGETS
 from tools.rigs.emulated import EmulatedCore
@@ -63,10 +63,10 @@ def test_estimates_for_graphs_are_within_a_tenth(core):
 
 @each_core
 def test_estimates_of_a_whole_call_are_within_a_tenth(core):
-    name = BOARDS[core.backend].core
-    firmware = dict(rig.split("=") for rig in FIRMWARE).get(name)
-    if not firmware:
-        pytest.skip(f"QFF_FIRMWARE has no {name}")
+    image, name, backend = interpreter_of(core.backend, BOARDS[core.backend])
+    firmware = dict(rig.split("=") for rig in FIRMWARE).get(image)
+    if not firmware or backend != core.backend:
+        pytest.skip(f"QFF_FIRMWARE has nothing that runs {core.backend}")
     for model in (models(8, False)["single"], models(8, False)["fault"], models(16, True)["policy"]):
         board = boot_with(firmware, name, model)
         board.exec("import uqff; net = uqff.load('model.qff')")
@@ -80,3 +80,10 @@ def test_the_summary_counts_a_whole_tick_and_the_heap_to_start():
         cycles_in_a_tick = speed["megahertz"] * 1e6 / int(row[-1].removesuffix(" Hz").replace(",", ""))
         assert 32 * 550 < cycles_in_a_tick - speed["cycles"] < 32 * 750
     assert "23 KB of free heap after qff deploy, and 51 KB from .py files" in size_note(summary)
+
+
+def test_estimates_that_rest_on_assumed_timings_say_so():
+    summary = summarize(models(8, False)["single"])
+    assumed = {speed["board"]: speed["assumed_timings"] for speed in summary["speed"]}
+    assert assumed == {"RP2040": False, "STM32F405": False, "ESP32-C3": True, "ESP32-S3": True}
+    assert ["assumed timings" in row[0] for row in speed_table(summary)[1:]] == list(assumed.values())

@@ -1,5 +1,6 @@
 """Counts the cycles of one inference on each back end: python -m tools.bench_speed --help"""
 
+import itertools
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,12 +16,14 @@ from tools.board_figures import TIMED_CORES, backends_to_time, boot_with, firmwa
 from tools.cases import read_cases
 from tools.kernels.targets import CORES, TARGETS
 from tools.rigs.emulated import EmulatedCore
-from tools.workloads import AWKWARD, STANDARD, quantized, random_network
+from tools.workloads import AWKWARD, STANDARD, quantized, random_network, typical_row
 
 _TYPICAL_ROWS = 3
 _CLASSES = (3, 10)
 _MOST_BYTES_IN_PYTHON = 50_000
 _COLUMNS = ("Core", "Back end", "Network", "Cycles", "Conversion", "Slowest", "16-bit", "Counts", "`predict`")
+_ESP32_COLUMNS = ("Chip", "Back end", "Network", "Instructions", "Assumed cycles", "16-bit")
+_ESP32S = (("ESP32-C3", "c3", "rv32"), ("ESP32, S3", "esp32", "xtensa_mac16"), ("ESP32-S2", "esp32s2", "xtensa"))
 
 Counter = Callable[[NDArray[Any], str], int]
 
@@ -76,6 +79,14 @@ def _rows(
                     yield [CORES[core].title, f"`{backend}`", name, *_figures(core, backend, variants, firmware[core])]
 
 
+def _esp32_rows(models: dict[str, _Variants]) -> Iterator[list[str]]:
+    for (chip, core, backend), (name, variants) in itertools.product(_ESP32S, models.items()):
+        row = typical_row(variants.narrow)
+        counts = (EmulatedCore(core, backend).count(model.data, row) for model in (variants.narrow, variants.wide))
+        (instructions, cycles), (_, wide) = counts
+        yield [chip, f"`{backend}`", name, f"{instructions:,}", f"{cycles:,}", f"{wide / cycles:.2f}"]
+
+
 def _decision_rows(firmware: dict[str, Path | None]) -> Iterator[list[str]]:
     for core in TIMED_CORES:
         for count in _CLASSES:
@@ -91,10 +102,17 @@ def _decision_rows(firmware: dict[str, Path | None]) -> Iterator[list[str]]:
     "--awkward", is_flag=True, help="Odd, deep and wide shapes instead of the standard ones, in machine code."
 )
 @click.option("--decisions", is_flag=True, help="A classifier's decision instead of a run.")
+@click.option("--esp32", is_flag=True, help="The ESP32s' kernels alone, on assumed timings.")
 @click.option("--backend", "backends", multiple=True, help="Only this back end.")
 @firmware_options
 def main(
-    cases: Path | None, awkward: bool, decisions: bool, backends: tuple[str, ...], write: bool, **firmware: Path | None
+    cases: Path | None,
+    awkward: bool,
+    decisions: bool,
+    esp32: bool,
+    backends: tuple[str, ...],
+    write: bool,
+    **firmware: Path | None,
 ) -> None:
     """Cycles with 8-bit weights and floats at both ends, for the standard shapes or a folder of CASES.
 
@@ -106,9 +124,9 @@ def main(
         show("Decisions", ("Core", "Classes", "Cycles"), _decision_rows(firmware), write)
         return
     if write:
-        require_firmware(firmware)
-        if cases:
-            raise click.UsageError("the page holds no cases")
+        require_firmware({} if esp32 else firmware)
+        if cases or (esp32 and awkward):
+            raise click.UsageError("the page holds no cases, and only the standard shapes for the ESP32s")
     networks: dict[str, tuple[Any, Any]]
     if cases:
         networks = {case.name: (case.network, case.calibration) for case in read_cases(cases)}
@@ -118,6 +136,9 @@ def main(
         name: _Variants(quantized(*job), quantized(*job, bits=16), quantized(*job, counts=True))
         for name, job in networks.items()
     }
+    if esp32:
+        show("The ESP32s", _ESP32_COLUMNS, _esp32_rows(models), write)
+        return
     keys = 3 if backends else 0  # The rows of other back ends stay.
     backends = backends or tuple(target.backend for target in TARGETS if target.processor or not awkward)
     section = "Awkward shapes" if awkward else "Standard shapes"

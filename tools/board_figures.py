@@ -15,7 +15,7 @@ from tools.rigs.board import Board
 from tools.rigs.interpreters import boot
 
 PAGE = ROOT / "docs" / "board-figures.md"
-TIMED_CORES = [target.board.core for target in TARGETS if target.board]
+TIMED_CORES = list(CORES)
 
 
 def firmware_options(command: Callable[..., None]) -> Callable[..., None]:

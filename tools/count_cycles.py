@@ -1,5 +1,6 @@
 """Counts what each stage costs on the emulated cores, for qff inspect: python -m tools.count_cycles --help"""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ _WEIGHT_OF_RANDOM_GRAPHS = 0.15  # They reach every kind of work, but clip far m
 Timings = dict[int, list[tuple[Stage, int]]]
 
 
+@functools.cache
 def _models() -> list[Model]:
     """Between them they must have every op, in several sizes."""
     choices = itertools.product(_WIDTHS, _ACTIVATIONS, ((8, False), (16, True), (8, True)))
@@ -71,29 +73,40 @@ def _count_graphs(backend: str, board: Board) -> dict[int, dict[str, float]]:
     return costs
 
 
+def interpreter_of(backend: str, board: Board) -> tuple[str, str, str]:
+    """The firmware that counts a board's bytecode, and the core and back end to run it with."""
+    return ("rv32", "c3", "rv32") if board.assumed else (board.core, board.core, backend)
+
+
+def _count_bytecode(firmware: Path, core: str, backend: str, model: Model) -> tuple[int, int]:
+    """The call, and an item."""
+    row, running = typical_row(model), boot_with(firmware, core, model)
+    running.exec("import uqff; net = uqff.load('model.qff'); x = net.input; y = net.output; value = 0.5")
+    # The least of each, as two names can collide in the interpreter's cache of look-ups.
+    item = max(min(running.count(text).cycles for _ in range(3)) for text in ("x[1] = value", "y[1]"))
+    running.exec(f"import struct; struct.pack_into('8s', x, 0, {row.tobytes()!r})")
+    call = running.count("net.run()").cycles - sum(EmulatedCore(core, backend).cycles_by_stage(model.data, row))
+    return call, item
+
+
 def count(backend: str, board: Board, firmware: Path | None) -> cost.Core:
     """For chains. Without firmware, the cycles of the interpreter stay as they were last counted."""
     timings: Timings = defaultdict(list)
-    models, kernel_cycles = _models(), []
+    models = _models()
     for model in models:
         cycles = EmulatedCore(board.core, backend).cycles_by_stage(model.data, typical_row(model))
-        kernel_cycles.append(sum(cycles))
         for stage, taken in zip(cost.stages_that_run(Layout(memoryview(model.data))), cycles, strict=True):
             timings[stage.op].append((stage, taken))
     columns_at_once = min(_COLUMNS_AT_ONCE, key=lambda columns: _fit(timings, columns)[0])
+    option, *interpreter = interpreter_of(backend, board)
     if firmware:
-        running = boot_with(firmware, board.core, models[0])
-        running.exec("import uqff; net = uqff.load('model.qff'); x = net.input; y = net.output; value = 0.5")
-        running.exec(f"import struct; struct.pack_into('8s', x, 0, {typical_row(models[0]).tobytes()!r})")
-        call = running.count("net.run()").cycles - kernel_cycles[0]
-        item = max(running.count(statement).cycles for statement in ("x[1] = value", "y[1]"))
+        call, item = _count_bytecode(firmware, interpreter[0], interpreter[1], models[0])
     elif known := [core for core in cost.CORES if core.board == board.name]:
         call, item = known[0].call, known[0].item
     else:
-        raise click.UsageError(f"a new board needs --{board.core}, to count the call")
-    return cost.Core(
-        board.name, backend, board.megahertz, call, item, columns_at_once, _fit(timings, columns_at_once)[1], {}
-    )
+        raise click.UsageError(f"a new board needs --{option}, to count the call")
+    facts = (board.name, backend, board.megahertz, board.assumed)
+    return cost.Core(*facts, call, item, columns_at_once, _fit(timings, columns_at_once)[1], {})
 
 
 def _module(cores: list[cost.Core]) -> str:
@@ -126,10 +139,13 @@ def _rows(cores: list[cost.Core]) -> Iterator[list[str]]:
 def main(write: bool, **firmware: Path | None) -> None:
     """Fits each stage's cycles to small models, and writes qff/counted_cycles.py."""
     boards = sorted(
-        ((target.board, target.backend) for target in TARGETS if target.board), key=lambda pair: pair[0].megahertz
+        ((target.board, target.backend) for target in TARGETS if target.board),
+        key=lambda pair: (pair[0].assumed, pair[0].megahertz),
     )
     cores = [
-        count(backend, board, firmware[board.core])._replace(graph_stages=_count_graphs(backend, board))
+        count(backend, board, firmware[interpreter_of(backend, board)[0]])._replace(
+            graph_stages=_count_graphs(backend, board)
+        )
         for board, backend in boards
     ]
     Path(counted_cycles.__file__).write_text(_module(cores))

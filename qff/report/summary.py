@@ -27,6 +27,7 @@ def _speed(file: Layout, core: cost.Core) -> dict[str, Any]:
         "cycles": cycles,
         "microseconds": round(cycles / core.megahertz, 1),
         "hertz": int(core.megahertz * 1e6 / cycles),
+        "assumed_timings": core.assumed,
     }
 
 

@@ -73,7 +73,12 @@ def speed_table(summary: dict[str, Any]) -> Table:
     rows = []
     for speed, core in zip(summary["speed"], cost.CORES, strict=True):
         tick = (speed["cycles"] + items * core.item) / speed["megahertz"]
-        cells = ("{board} at {megahertz} MHz", "{backend}", "{cycles:,}", "{microseconds:,.0f} us")
+        cells = (
+            "{board} at {megahertz} MHz" + ", assumed timings" * core.assumed,
+            "{backend}",
+            "{cycles:,}",
+            "{microseconds:,.0f} us",
+        )
         rows.append([*(cell.format(**speed) for cell in cells), f"{tick:,.0f} us", f"{int(1e6 / tick):,} Hz"])
     return [["estimate for", "back end", "cycles", "one run", "with inputs and outputs", "loop rate at most"], *rows]
 

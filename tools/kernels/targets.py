@@ -19,6 +19,7 @@ class Board(NamedTuple):
     name: str
     core: str
     megahertz: int
+    assumed: bool = False  # Its maker publishes no timings, and no firmware of its own runs in the rigs.
 
 
 class Target(NamedTuple):
@@ -66,8 +67,13 @@ TARGETS = (
         ),
         board=Board("RP2040", "m0", 125),
     ),
-    Target("rv32", archs=(11,), processor=rv32.PROCESSOR),
-    Target("xtensa_mac16", archs=(10,), processor=xtensa.PROCESSOR_MAC16),  # uqff.backends also asks for the chip.
+    Target("rv32", archs=(11,), processor=rv32.PROCESSOR, board=Board("ESP32-C3", "c3", 160, assumed=True)),
+    Target(
+        "xtensa_mac16",
+        archs=(10,),
+        processor=xtensa.PROCESSOR_MAC16,
+        board=Board("ESP32-S3", "esp32", 240, assumed=True),
+    ),  # uqff.backends also asks for the chip.
     Target("xtensa", archs=(10,), processor=xtensa.PROCESSOR),
     Target("viper"),
     Target("python"),

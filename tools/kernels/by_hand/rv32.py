@@ -38,11 +38,11 @@ def _column(number: int) -> str:
 def _wide_tile(number: int, groups: int) -> str:
     """Each neuron sums minus its two products, which unlike plus fits a word, and the top 24 bits of that."""
     places = [(f"${1 + neuron // 2}", number * TILE_BYTES + neuron % 2 * 4) for neuron in range(2 * groups)]
-    loads = [f"lh t5, {at}({group}); lh t6, {at + 2}({group})" for group, at in places]
-    lines = [f"lh t2, {4 * number}($0); lh t3, {4 * number + 2}($0); sub t2, zero, t2; {loads[0]}"]
-    for neuron, following in enumerate([*loads[1:], ""]):
+    loads = [(f"lh t5, {at}({group})", f"lh t6, {at + 2}({group})") for group, at in places]
+    lines = [f"lh t2, {4 * number}($0); lh t3, {4 * number + 2}($0); sub t2, zero, t2", *loads[0]]
+    for neuron, (first, second) in enumerate([*loads[1:], ("", "")]):  # Each product is given time to arrive.
         whole, top = f"${1 + groups + 2 * neuron}", f"${2 + groups + 2 * neuron}"
-        lines.append(f"mul t4, t5, t2; mul t6, t6, t3; sub t4, t4, t6; {following}")
+        lines.append(f"mul t4, t5, t2; mul t6, t6, t3; {first}; sub t4, t4, t6; {second}")
         lines.append(f"add {whole}, {whole}, t4; srai t4, t4, 8; add {top}, {top}, t4")
     return "\n".join(lines) + "\n"
 

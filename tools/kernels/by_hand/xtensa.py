@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tools.kernels import stages, unrolled
 from tools.kernels.compiler.machine_code import Processor
-from tools.kernels.language import InlineAssembly, Machine, Pointer, Record
+from tools.kernels.language import InlineAssembly, Machine, Pointer, Record, leading_zeros
 from tools.kernels.records import Bytes, Rescale
 from tools.kernels.stages import SIGN_BIT, TILE_BYTES, WEIGHT_EXCESS_BITS
 from tools.kernels.unrolled import store_rescaled, wide_total
@@ -50,10 +50,10 @@ def _wide_tile(number: int) -> str:
     """Each neuron sums minus its two products, which unlike plus fits a word, and the top 24 bits of that."""
     at = TILE_BYTES * number
     return f"""
-        l16si $6, $1, {4 * number}; l16si $7, $0, {at}; neg $6, $6; l16si $8, $0, {at + 4}
-        mull $7, $7, $6; l16si $9, $0, {at + 2}; mull $8, $8, $6; l16si $6, $1, {4 * number + 2}
-        mull $9, $9, $6; sub $7, $7, $9; l16si $9, $0, {at + 6}; add.n $2, $2, $7; mull $9, $9, $6
-        srai $7, $7, 8; add.n $3, $3, $7; sub $8, $8, $9; add.n $4, $4, $8; srai $8, $8, 8; add.n $5, $5, $8
+        l16si $6, $1, {4 * number}; l16si $7, $0, {at}; l16si $8, $0, {at + 4}; mull $7, $7, $6; mull $8, $8, $6
+        l16si $6, $1, {4 * number + 2}; l16si $9, $0, {at + 2}; neg $6, $6; mull $9, $9, $6; sub $7, $9, $7
+        l16si $9, $0, {at + 6}; add.n $2, $2, $7; mull $9, $9, $6; srai $7, $7, 8; add.n $3, $3, $7
+        sub $8, $9, $8; add.n $4, $4, $8; srai $8, $8, 8; add.n $5, $5, $8
     """
 
 
@@ -176,6 +176,7 @@ PROCESSOR = Processor(
         **unrolled.REPLACEMENTS,
         stages.multiply_add: _multiply_add,
         unrolled.wide_values: _wide_values,
+        leading_zeros: InlineAssembly("nsau $0, $1", "=r,r"),  # LLVM would count them with shifts.
         unrolled.within: _within,
         stages.at_least: InlineAssembly("max $0, $1, $2", "=r,r,r"),
         stages.at_most: InlineAssembly("min $0, $1, $2", "=r,r,r"),

@@ -163,6 +163,8 @@ class Reader:
         if function is int or isinstance(function, Record):
             return [_Value(arguments[0].expression, function if isinstance(function, Record) else None)]
         if function in _BUILTINS:
+            if isinstance(assembly := self._replacements.get(function), InlineAssembly):
+                return self._assembly(assembly, arguments, [None])
             return [_Value(tree.Builtin(function.__name__, arguments[0].expression))]
         if function is language.run_stage and list(targets) == [header := arguments[0].expression]:
             assert isinstance(header, Variable)
