@@ -82,11 +82,11 @@ def working_bytes(file: Layout) -> int:
 
 def uqff_bytes(file: Layout) -> int:
     """The heap that a deployed uqff keeps to run this model in machine code, as tools/bench_memory.py found it."""
-    return (26 if file.graph else 17) << 10
+    return (36 if file.graph else 19) << 10
 
 
 def heap_to_start(file: Layout) -> HeapToStart:
     """What uqff keeps is scattered over more than that, and a model's file may find room only after it."""
     own = len(file.data) + working_bytes(file)
-    deployed, from_sources = (36, 56) if file.graph else (20, 48)
+    deployed, from_sources = (52, 92) if file.graph else (25, 48)
     return HeapToStart(own + (deployed << 10), own + (from_sources << 10))

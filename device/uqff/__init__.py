@@ -30,12 +30,11 @@ _LEFT_OUT = "this copy of uqff lacks a stage that the model needs; deploy the mo
 
 def load(model: "Any", backend: str | None = None, inputs: "Sequence[str] | None" = None) -> Net:
     """Check a model, given as a path or a buffer, and make it ready to run on the fastest back end, or on this one."""
-    # Modules come before the file: compiling needs room that it then gives back.
     kind = _kind(model)
     if kind not in KINDS or (kind and not if_supported("graph")):
         raise ValueError(_LEFT_OUT)
+    data = _read(model)  # Before the back end, which leaves the heap in pieces.
     name, kernel = _import_backend(backend, kind)
-    data = _read(model)
     if kernel.address(data) & 3:
         data = memoryview(bytearray(data))
     file = Layout(data)

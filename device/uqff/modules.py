@@ -33,6 +33,8 @@ def if_supported(name: str, or_no_room: bool = False) -> "Any":
     try:
         found = MERGED.get(name) or __import__(name, globals(), None, ("bind",), 1)
         if hasattr(found, "kernel"):  # It takes the place of its module, which would keep a second copy of the code.
+            if not MERGED and len(KINDS) > 1:  # From sources. What commit keeps then fills the compiler's gaps.
+                gc.collect()
             found = found.kernel.commit()
             forget(name)
             forget("in_ram")

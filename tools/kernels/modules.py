@@ -33,9 +33,9 @@ from .{imports[3]}
 BLOCKS = (
 {blocks}
 )
-CODE = (
+CODE = map(decode, (
 {code}
-)
+))
 kernel = Kernel(STATE, fill_state, address, runner, link, MODE, BLOCKS, CODE)
 """
 
@@ -89,8 +89,8 @@ def _pieces(code: bytes, size: int) -> list[bytes]:
     return [code[at : at + size] for at in range(0, len(code), size)]
 
 
-def _decoded(piece: bytes) -> str:
-    return "decode(" + "\n".join(str(base64.b64encode(line)) for line in _pieces(piece, _LINE_BYTES)) + "),"
+def _literal(piece: bytes) -> str:
+    return "\n".join(str(base64.b64encode(line)) for line in _pieces(piece, _LINE_BYTES)) + ","
 
 
 def op_name(op: int) -> str:
@@ -123,7 +123,7 @@ def machine_code(processor: Processor, blocks: list[Block], for_graphs: bool = F
         f"{_native(for_graphs)} import STATE, fill_state",
         f"{gate.binding} import MODE, address, runner",
     ]
-    pieces = "\n".join(map(_decoded, _pieces(code, _PIECE_BYTES)))
+    pieces = "\n".join(map(_literal, _pieces(code, _PIECE_BYTES)))
     text = _MACHINE_CODE.format(imports=sorted(imports), blocks="\n".join(rows), code=pieces)
     return heading(f"{_source(for_graphs)} and by_hand") + text.replace("'", '"')
 
