@@ -74,17 +74,19 @@ def tune(quantizer: Quantizer, goal: Goal, progress: Callable[[float], None] = l
     if covering := quantizer.covering_fields():
         with suppress(QffError):
             wide = _tuned(covering, goal, lambda share: progress(share / 2))
-    if wide and _leaves_nothing_to_gain(wide):
+    if covering and wide and _leaves_nothing_to_gain(wide, quantizer, covering):
         progress(1.0)
         return wide
     narrow = _tuned(quantizer, goal, (lambda share: progress((1 + share) / 2)) if covering else progress)
     return wide if wide and _is_as_good(wide.verdict, narrow.verdict) else narrow
 
 
-def _leaves_nothing_to_gain(tuned: Tuned) -> bool:
-    proof = tuned.proof
-    could_be_proven = proof and None not in proof.bound and not any(proof.loose)
-    return tuned.verdict.proven or not (tuned.verdict.excess or could_be_proven)
+def _leaves_nothing_to_gain(wide: Tuned, plain: Quantizer, covering: Quantizer) -> bool:
+    """Narrower codes divide a bound by no more than they are narrower."""
+    if wide.verdict.proven or wide.verdict.excess or not wide.proof:
+        return not wide.verdict.excess
+    narrower = np.ptp(covering.box.cover, axis=0) / np.maximum(np.ptp(plain.box.cover, axis=0), 1)
+    return bool((stored_bounds(wide.proof) / wide.verdict.budget).max() > narrower.max())
 
 
 def _is_as_good(ours: Verdict, theirs: Verdict) -> bool:
