@@ -65,6 +65,9 @@ def _is_gate(file: Layout, graph: Graph, stage: Stage, curve: str, backend: str)
         return False
     if backend == "thumb" and not (stage.below and all(run[4] % 2 == 0 for run in graph.runs(stage))):
         return False
+    taps = (cell + at for *_, length, cell, _ in graph.runs(stage) for at in range(0, length, stage.top))
+    if stage.below and any(0 < graph.place(stage)[0] - tap < stage.top for tap in taps):
+        return False  # Its codes would overwrite a tap too early.
     records = (stage.payload_at + ops.PLACE_SIZE + _PRODUCT_BYTES * number for number in range(stage.centre))
     shifts = {tuple(file.data[at : at + 2]) for at in records}
     return any(

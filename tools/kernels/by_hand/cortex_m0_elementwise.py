@@ -52,13 +52,13 @@ def _totals(gate: Gate, word: int) -> str:
 
 
 def _find_taps(taps: int, refused: str) -> str:
-    """With the channels in r2, and cell 0 in r7 and the last byte of the target in r12, both as far on as the taps."""
+    """With the channels in r2, and cell 0 in r7 and the target in r12, both moved on by the codes' length."""
     next_run = "ldm r5!, {r3, r4}; uxth r4, r4; cmp r3, #0; bmi 2f; adds r3, r6; 2: lsls r3, #1; adds r3, r7"
     return "".join(
         f"""
             {"adds r3, r2; adds r3, r2; subs r4, r2; bne 1f;" if number else ""} {next_run}
-        1:  mov {tap}, r3; lsrs r1, r3, #2; bcs {refused}; mov r1, r12; subs r1, r3; lsrs r1, #1; cmp r1, r2
-            blo {refused}
+        1:  mov {tap}, r3; lsrs r1, r3, #2; bcs {refused}; mov r1, r12; subs r1, r3, r1; asrs r1, #1; cmn r1, r2
+            bhi {refused}
         """
         for number, tap in enumerate(_TAPS[:taps])
     )
@@ -97,7 +97,7 @@ def _gate(gate: Gate, name: str, otherwise: str) -> str:
         ldrb r4, [r5, #header.op]; cmp r4, #{"S_CURVE" if gate.curve == "s_curve" else "CLAMP"}; bne {name}_other
         {load_constants(gate.curve, "r5", "r3", "r4")}
         ldr r7, [r1, #state.memory]; ldr r6, [r0, #TARGET]; lsls r2, #1; adds r7, r2; lsls r6, #1; adds r6, r7
-        push {{r3-r6}}; subs r6, #1; mov r12, r6
+        push {{r3-r6}}; mov r12, r6
         ldr r3, [r0, #header.table]; adds r3, r0; ldr r6, [r3]; ldrh r5, [r3, #6]; lsls r5, #3; adds r5, r3
         ldrh r2, [r0, #header.top]; {_find_taps(gate.taps, f"{name}_refused")}
         ldrh r1, [r0, #header.count]; lsls r1, #1; negs r1, r1; adds r0, #PAYLOAD

@@ -50,10 +50,10 @@ def _find_taps(name: str, taps: int) -> str:
         f"add {tap}, {before}, r2, lsl #1; subs r4, r2; bne 1f; {next_run.format(tap)}; 1:"
         for before, tap in pairwise(_TAPS[:taps])
     ]
-    checks = (f"sub r3, lr, {tap}; cmp r3, r2, lsl #1; blo overlaps" for tap in _TAPS[:taps])
+    checks = (f"sub r3, {tap}, r12; cmn r3, r2, lsl #1; bhi overlaps" for tap in _TAPS[:taps])
     return f"""
         ldrh r2, [r0, #header.top]; ldrb r4, [r0, #header.below]; ldr r6, [r5]; ldrh r3, [r5, #6]
-        add r5, r5, r3, lsl #3; sub lr, r12, #1; cmp r4, #0; beq {name}_gather
+        add r5, r5, r3, lsl #3; cmp r4, #0; beq {name}_gather
         {"; ".join(found)}
         {"; ".join(checks)}
     {name}_found:
