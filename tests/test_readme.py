@@ -47,21 +47,37 @@ def test_the_wheel_carries_every_file(installed, run):
         assert [path for path in files if not (installed / path).exists()] == []
 
 
+def for_board(line, board):
+    command = shlex.split(line, comments=True)
+    if command[1] == "verify":
+        command[-1] = "1"  # A busy machine must not miss the deadline.
+    return command + ["--port", board.port] * (command[1] in ("deploy", "verify"))
+
+
 def test_from_a_model_to_a_board(run, tmp_path):
     flash = tmp_path / "flash"
     flash.mkdir()
     printed = {}
     with SerialBoard(flash) as board:
         for line in blocks("README.md", "sh")[1].splitlines():
-            command = shlex.split(line, comments=True)
-            if command[1] == "verify":
-                command[-1] = "1"  # A busy machine must not miss the deadline.
-            printed[command[1]] = run(*command, *(["--port", board.port] if command[1] in ("deploy", "verify") else []))
+            printed[line.split()[1]] = run(*for_board(line, board))
     answer = float(printed["run"].splitlines()[1].split(",")[0])
     assert answer == pytest.approx(1.77, abs=0.005)
     assert "bit for bit" in printed["verify"]
     assert float(run_script("unix", flash, blocks("README.md", "python")[0])) == pytest.approx(answer, rel=1e-12)
     assert run_script("unix", flash, "\n".join([*blocks("docs/board.md", "python"), "print(status)"])) == "0\n"
+
+
+def test_the_tutorial(run, tmp_path):
+    (flash := tmp_path / "flash").mkdir()
+    (on_the_host, on_the_board), printed = blocks("docs/tutorial.md", "python"), {}
+    run(sys.executable, "-c", on_the_host)
+    with SerialBoard(flash) as board:
+        for line in "".join(blocks("docs/tutorial.md", "sh")).splitlines():
+            printed[line.split()[1]] = run(*for_board(line, board))
+    assert printed["quantize"].startswith("Verdict: proven within the budget")
+    assert "All 500 rows match" in printed["verify"]
+    assert float(run_script("unix", flash, on_the_board)) == pytest.approx(24, abs=1)
 
 
 def test_the_python_example_of_the_manual(run):

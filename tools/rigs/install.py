@@ -1,9 +1,11 @@
 """Installs the rigs from ready-made packages, conda-forge's under .rigs and Debian's on the system, and finds them."""
 
+import asyncio
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from tools.environment import ROOT
@@ -40,11 +42,25 @@ def wasm_module() -> Path:
     return _found(RIGS / "node_modules" / WASM_PACKAGE / "micropython.mjs")
 
 
-def _once(name: str, *command: str | Path) -> None:
-    receipt, text = RIGS / f"{name}.installed", " ".join(map(str, command))
+def _once(name: str, action: Callable[..., None], *arguments: str | Path) -> None:
+    receipt, text = RIGS / f"{name}.installed", " ".join(map(str, arguments))
     if not receipt.exists() or receipt.read_text() != text:
-        subprocess.run(command, check=True)
+        action(*arguments)
         receipt.write_text(text)
+
+
+def _run(*command: str | Path) -> None:
+    subprocess.run(command, check=True)
+
+
+def _install_from_conda_forge(prefix: Path, *packages: str) -> None:
+    import rattler  # The users of the rigs do without it.
+
+    async def solve_and_install() -> None:
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, show_progress=False)
+
+    asyncio.run(solve_and_install())
 
 
 def _install_from_debian() -> None:
@@ -55,22 +71,19 @@ def _install_from_debian() -> None:
         commands = ", ".join(command for _, command in _DEBIAN_PROGRAMS.values())
         sys.exit(f"The tests need {commands} on the PATH: install what Debian calls {' and '.join(missing)}.")
     apt = ["sudo"] * (os.geteuid() != 0) + ["apt-get", "-qq"]
-    subprocess.run([*apt, "update"], check=True)
-    subprocess.run([*apt, "install", "-y", "--no-install-recommends", *missing], check=True)
+    _run(*apt, "update")
+    _run(*apt, "install", "-y", "--no-install-recommends", *missing)
 
 
 def install() -> None:
     _install_from_debian()
-    conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
-    if not conda:
-        sys.exit("The rigs come from conda-forge: install micromamba, mamba or conda, and run this again.")
     RIGS.mkdir(exist_ok=True)
     for name, packages in _CONDA_PACKAGES.items():
-        _once(name, conda, "create", "-qy", "-p", RIGS / name, "--override-channels", "-c", "conda-forge", *packages)
+        _once(name, _install_from_conda_forge, RIGS / name, *packages)
     npm = (program("node"), program("npm"))
-    _once("wasm", *npm, "install", "--silent", "--no-save", "--prefix", RIGS, f"{WASM_PACKAGE}@1.27.0")
+    _once("wasm", _run, *npm, "install", "--silent", "--no-save", "--prefix", RIGS, f"{WASM_PACKAGE}@1.27.0")
     pip = (sys.executable, "-m", "pip", "install", "-q", "--upgrade")
-    _once("stubs", *pip, "--target", RIGS / "stubs", "micropython-rp2-stubs==1.29.0.*")
+    _once("stubs", _run, *pip, "--target", RIGS / "stubs", "micropython-rp2-stubs==1.29.0.*")
 
 
 if __name__ == "__main__":
