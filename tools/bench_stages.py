@@ -43,6 +43,7 @@ def main(write: bool) -> None:
     shapes = {name: shape for name, shape in (STANDARD | AWKWARD).items() if name != "ad01"}
     models = {name: quantized(random_network(*shape)) for name, shape in shapes.items()}
     models |= {f"{name}, counts": quantized(random_network(*shape), counts=True) for name, shape in shapes.items()}
+    models["seed, 16 bits"] = quantized(random_network(*STANDARD["seed"]), bits=16)
     show("Stages by hand", ["Back end", "Stage", "Compiled", "Network"], _rows(models), write)
 
 
