@@ -53,7 +53,15 @@ def test_reading_and_writing_again_changes_nothing():
 
 
 def test_every_kind_of_stage_has_a_record():
-    abstract_or_apart = {"Stage", "Operation", "Rescale", "Inputs", "Repeat"}
+    abstract_or_apart = {
+        "Stage",
+        "Operation",
+        "Rescale",
+        "Inputs",
+        "Repeat",
+        "Delay",
+        "Hold",
+    }  # The last three are a header.
     assert {kind.__name__ for kind in KIND_OF_STAGE} == set(stages.__all__) - abstract_or_apart
 
 

@@ -18,7 +18,7 @@ CODE = CODE()
 
 
 def _with_inner_ops(ops: Collection[int]) -> set[int]:
-    return {*ops, *(inner for inner, user in NEEDED_BY.items() if user is None or user in ops)}
+    return {*ops, *(inner for inner, user in NEEDED_BY.items() if user in ops)}
 
 
 def _value_of(tree: ast.Module, name: str) -> ast.Assign:

@@ -152,11 +152,7 @@ def targets() -> str:
 
 def inner_ops() -> str:
     names = _OP_NAMES.split()
-    needed_by = {
-        op: names.index(name.removesuffix(_BATCH)) if name.endswith(_BATCH) else None
-        for op, name in enumerate(names)
-        if op > END
-    }
+    needed_by = {op: names.index(name.removesuffix(_BATCH)) for op, name in enumerate(names) if name.endswith(_BATCH)}
     lines = "".join(f"    {op}: {user},  # {op_name(op)}\n" for op, user in needed_by.items())
-    comment = "# The ops that no file holds, and the op that needs each. None is any graph."
-    return heading("tools/kernels/modules.py") + f"{comment}\nNEEDED_BY: dict[int, int | None] = {{\n{lines}}}\n"
+    comment = "# The ops that no file holds, and the op that needs each."
+    return heading("tools/kernels/modules.py") + f"{comment}\nNEEDED_BY: dict[int, int] = {{\n{lines}}}\n"
