@@ -11,7 +11,6 @@ from tools.kernels.compiler.machine_code import Block, Processor
 from tools.kernels.language import GRAPH_STAGES, STAGES, Machine
 from tools.kernels.records import Words
 from tools.kernels.targets import TARGETS
-from uqff.graph import END
 
 _LINE_BYTES = 78
 _PIECE_BYTES = 3 * _LINE_BYTES  # A short literal is parsed in the gaps of the heap, which leaves the rest whole.
