@@ -15,7 +15,7 @@ from qff.model import Model, load
 from qff.network import Network
 from qff.proof.prover import Search, allowed_work
 from qff.quantizer.calibrate.sequences import made_up_runs
-from qff.quantizer.copies import with_copies
+from qff.quantizer.idle_clips import behind
 from qff.reference import compare, float_original, mismatch, read_physical
 from qff.rows import Rows
 from qff.tuning import MOST_ON_MIXTURES
@@ -82,7 +82,7 @@ def assert_drift(
 
 
 def _search(network: Network, model: Model, given: Rows | None, effort: float) -> _Findings:
-    search = Search(with_copies(network), model.program)
+    search = Search(behind(model.program, network), model.program)
     sample = search.uniform(1000) if given is None else search.from_physical(given.values)
     search.errors(sample)
     flagged = search.flagged / len(sample)

@@ -24,7 +24,8 @@ __all__ = ["ImportOptions", "RowSource", "load_network", "source_files"]
 _BY_SUFFIX = {
     ".json": "json_model",
     ".onnx": "onnx_model",
-    ".tflite": "tflite_model",
+    **dict.fromkeys((".tflite", ".tfl", ".lite"), "tflite_model"),
+    **dict.fromkeys((".h", ".hpp", ".c", ".cc", ".cpp"), "tflite_in_c"),
     ".skops": "sklearn_model",
     **dict.fromkeys((".keras", ".h5", ".hdf5"), "keras_model"),
     **dict.fromkeys((".npz", ".safetensors", ".pt", ".pth", ".ckpt"), "weight_files"),

@@ -111,6 +111,7 @@ def _network(choice: Choice, options: ImportOptions) -> Network:
         ranges = tuple(ends and (float(ends[0] * s + m), float(ends[1] * s + m)) for ends, m, s in pairs)
     series = timing.series(final.record) if any(map(_is_feature, network.layers)) else ()
     network = replace(network, window=timing.window(final.record), series=series)
+    network = replace(network, was_quantized=chosen.was_quantized)
     return replace(network, input_names=input_names, output_names=names, input_ranges=ranges, decision=decision)
 
 

@@ -36,6 +36,8 @@ def in_stated_order(
         raise _question(chosen, "--input-names does not name each of them once")
     places = np.array([sources.index(name) for name in own])
     reordered = replace(chosen, run=lambda row: chosen.run(row.picked(places)), input_names=tuple(names))
+    if ranges := chosen.input_ranges:
+        reordered = replace(reordered, input_ranges=tuple(ranges[own.index(name)] for name in sources))
     return reordered, replace(options, input_names=None)
 
 

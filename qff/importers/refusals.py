@@ -32,10 +32,6 @@ _NEVER_RUN = {
         "random sampling ({}) cannot be run; export the deterministic model"
     ),
     r"imputer": ("filling in missing values ({}) cannot be run, since the board flags NaN inputs; leave that step out"),
-    r"^(varhandle|readvariable)$": (
-        "state kept in the file's variables ({}), as by stateful=True, cannot be run; make it an input and an output, "
-        "and pair the two with --state"
-    ),
     r"^lambda$": "{} holds Python code, which qff does not run; export the model to ONNX or TFLite",
 }
 

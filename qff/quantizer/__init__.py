@@ -18,8 +18,8 @@ from qff.quantizer.calibrate.headroom import Headroom
 from qff.quantizer.calibrate.ranges import Range, checked_calibration, input_box
 from qff.quantizer.calibrate.samples import draw_samples
 from qff.quantizer.calibration import Calibration
-from qff.quantizer.copies import with_copies
 from qff.quantizer.encode.readers import spectra
+from qff.quantizer.idle_clips import for_ranges
 from qff.quantizer.sharing import ties
 
 __all__ = ["Headroom", "Quantizer"]
@@ -45,7 +45,7 @@ class Quantizer:
         fields: Ints | None = None,
         stream: bool = False,
     ) -> None:
-        self.network, self.output_counts = with_copies(network), output_counts
+        self.network, self.output_counts = for_ranges(network, ranges), output_counts
         self._ties, self._spectra = ties(self.network, stream), spectra(self.network)
         sequences = checked_calibration(network, calibration)
         self.calibration = sequences.reshape(-1, network.inputs)

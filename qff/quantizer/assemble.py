@@ -192,6 +192,7 @@ class _Attempt:
         return Task(
             layer=layer,
             bits=self._widths[index],
+            was_quantized=self._network.was_quantized,
             windows=Windows(view.element, padding),
             codes=windows[np.divmod(chosen, view.positions)],
             code_scale=columns.scale,

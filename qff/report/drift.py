@@ -12,7 +12,7 @@ from qff.program import IntegerLayer
 from qff.program.simulator import LayerIntegers
 from qff.program.stages import Curve
 from qff.program.units import in_physical_units
-from qff.quantizer.copies import with_copies
+from qff.quantizer.idle_clips import behind
 from qff.quantizer.place.lines import plan_lines
 from qff.reference import Comparison, compare, mismatch, window_rows
 from qff.rows import Rows
@@ -90,7 +90,7 @@ def _check_layers(model: Model, network: Network) -> None:
 
 
 def measure_drift(model: Model, network: Network, rows: Rows) -> Drift:
-    network = with_copies(network)
+    network = behind(model.program, network)
     _check_layers(model, network)
     compared = compare(model, network, rows)
     if not (compared.status == 0).any():

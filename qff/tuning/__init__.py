@@ -144,7 +144,8 @@ class _Tuner:
         """The widest weights that are allowed, with all the headroom that the budget leaves."""
         bits, made_up = 8 if self._goal.bits == 8 else 16, self._quantizer.samples.made_up
         enforced = self._auto or self._goal.max_error is not None
-        if not made_up and self._can_afford_kicks():
+        # A quantized model clips a kick at its input, in a layer that the board may have been spared.
+        if not (made_up or self._quantizer.network.was_quantized) and self._can_afford_kicks():
             roomy = self._uniform(bits, Headroom.KICKS)
             if not enforced or _is_safe(roomy, MOST_ON_MIXTURES):
                 return roomy

@@ -179,26 +179,12 @@ def test_the_fused_lstm(tmp_path, shape, settings):
 def test_fused_lstms_that_cannot_be_run(tmp_path):
     assert "peepholes" in refusal(fused_lstm(tmp_path, (1, 6, 2), peepholes=True))
     assert "option 'ProjClip'" in refusal(fused_lstm(tmp_path, (1, 6, 2), projClip=1.0))
-    assert "--state" in refusal(fused_lstm(tmp_path, (1, 1, 2)))
 
 
 @pytest.mark.parametrize("kind, words", [("TRANSPOSE_CONV", "convolution"), ("LSTM", "recurrence"), ("FLOOR", "FLOOR")])
 def test_other_operators_are_refused_by_name(tmp_path, kind, words):
     b = Builder()
     assert words in refusal(b.save(b.run(kind, [b.dense(b.x)]), tmp_path))
-
-
-def test_state_in_a_resource_variable_is_refused_by_name(tmp_path):
-    b = Builder()
-    state = b.run("READ_VARIABLE", [b.run("VAR_HANDLE", [])])
-    assert "stateful=True" in refusal(b.save(b.run("ADD", [b.dense(b.x), state]), tmp_path))
-
-
-def test_quantized_weights_are_refused(tmp_path):
-    b = Builder()
-    weights = b.constant(np.ones((4, 4)), "int8")
-    b.graph.tensors[weights].quantization = schema.QuantizationParametersT(scale=[0.1], zeroPoint=[0])
-    assert "already quantized" in refusal(b.save(b.run("FULLY_CONNECTED", [b.x, weights, -1]), tmp_path))
 
 
 def test_selu_with_its_factor_in_a_second_copy_of_the_layer(tmp_path):

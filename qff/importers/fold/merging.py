@@ -14,7 +14,7 @@ from qff.importers.fold.drafts import Draft, Index
 from qff.importers.fold.usage import Usage
 from qff.importers.record.linear import is_matrix, linear_form
 from qff.importers.record.nodes import Record, Values, Weighted
-from qff.network.activations import LINEAR
+from qff.network.activations import LINEAR, Activation
 from qff.network.operations import Dense, Maximum, Sum
 
 _NEVER_FALLING = ("relu", "relu6", "hard_tanh", "clip", "tanh", "sigmoid", "softplus", "softsign")
@@ -77,12 +77,21 @@ def with_activations_before_maxima(drafts: Sequence[Draft], ends: Ints) -> list[
         if pool is None or not isinstance(kept[pool].operation, Maximum):
             continue
         before = only_source(kept[pool])
-        if before is None or not isinstance(kept[before].operation, Dense | Sum) or kept[before].activation != LINEAR:
+        if before is None or not isinstance(kept[before].operation, Dense | Sum):
             continue
-        if np.array_equal(draft.cells[:, 0], kept[pool].own):
-            kept[before] = replace(kept[before], activation=draft.activation)
+        both = _in_turn(kept[before].activation, draft.activation)
+        if both and np.array_equal(draft.cells[:, 0], kept[pool].own):
+            kept[before] = replace(kept[before], activation=both)
             kept[number] = replace(kept.pop(pool), own=draft.own)
     return list(kept.values())
+
+
+def _in_turn(first: Activation, second: Activation) -> Activation | None:
+    """One activation that does the work of both."""
+    if first.name == "clip" and second.ramp and (second.ramp.gain, second.ramp.offset) == (1, 0):
+        low, high = second(np.array(first.parameters))
+        return Activation("clip", (low, high)) if low < high else None
+    return second if first == LINEAR else None
 
 
 def _only_activates(draft: Draft) -> bool:

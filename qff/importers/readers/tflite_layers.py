@@ -1,4 +1,4 @@
-"""TFLite's convolution, pooling, padding, upsampling, reductions and fused LSTM."""
+"""TFLite's convolution, pooling, padding, upsampling and reductions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from qff.arrays import Floats, Ints
-from qff.errors import QffError
-from qff.importers.record import operators, recurrence, windows
-from qff.importers.record.formulas import recorded, varies
+from qff.importers.record import operators, windows
 from qff.importers.record.tensor import Tensor
 from qff.importers.record.windows import Sliding
-from qff.network.activations import Activation
 
 # By their numbers in the schema.
 _PADDINGS = ("same", "valid")
@@ -89,33 +86,3 @@ LAYERS: dict[str, Callable[..., Any]] = {
     "SPACE_TO_BATCH_ND": _space_to_batch,
     "BATCH_TO_SPACE_ND": _batch_to_space,
 }
-
-
-def lstm(settings: Any, activation: Activation, x: Any, *inputs: Any) -> Tensor:
-    """Its state lies in two variables, which start each window at zero unless the graph gives them a value."""
-    operators.require_constants("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs[:17] + inputs[19:])
-    on_input, on_state, peepholes, biases, projection = (
-        inputs[a:b] for a, b in ((0, 4), (4, 8), (8, 11), (11, 15), (15, 17))
-    )
-    extras = {"peepholes": peepholes, "a projection": projection, "layer normalisation": inputs[19:]}
-    for name, arrays in extras.items():
-        if any(array is not None for array in arrays):
-            raise QffError(f"an LSTM with {name} cannot be run")
-    if on_input[0] is None:
-        raise QffError("an LSTM whose input gate is coupled to its forget gate cannot be run")
-
-    def swapped(tensor: Tensor) -> Tensor:
-        return tensor if settings.TimeMajor() else tensor.moved(lambda cells: cells.swapaxes(0, 1))
-
-    x = swapped(recorded(x))
-    if x.shape[0] == 1 and any(state is None for state in inputs[17:19]):
-        raise QffError(
-            "an LSTM of one step that keeps its state in the file's variables cannot be run. Make the state an input "
-            "and an output, and pair the two with --state"
-        )
-    gate, curve = (partial(Tensor.activate, activation=each) for each in (Activation("sigmoid"), activation))
-    admit, forget, new, emit = map(recurrence.Gate, on_input, on_state, biases, (gate, gate, curve, gate))
-    cell = recurrence.Lstm(admit, forget, new, emit, curve, settings.CellClip() or np.inf)
-    zeros = np.zeros((x.shape[1], len(biases[0])))
-    first = [zeros if state is None else recorded(state) if varies(state) else state for state in inputs[17:19]]
-    return swapped(recurrence.run(cell, x, first)[0])

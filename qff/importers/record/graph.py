@@ -47,6 +47,7 @@ class ModelOutput:
     graph: "Graph | None" = None  # And this output's key in it, to run it together with others.
     key: str = ""
     unordered_inputs: Mapping[str, tuple[str, ...]] | None = None  # Each one's values, if the file keeps no order.
+    was_quantized: bool = False  # As a Network has it.
 
 
 @dataclass(frozen=True)
@@ -76,16 +77,18 @@ class Graph:
     other_types: Mapping[str, str] = field(default_factory=dict)  # Of the inputs that are not floats.
     keeps_order: bool = True  # Of its inputs.
     state: Mapping[str, str] = field(default_factory=dict)  # For some inputs, the output that each is in the next step.
+    ranges: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)  # That the file gives its inputs.
+    was_quantized: bool = False  # As a Network has it.
 
     def outputs(self, keys: Mapping[str, str], state: Mapping[str, str] | None) -> list[ModelOutput]:
         """``keys`` has each output's by its name. ``state`` pairs the names of inputs and outputs, which then leave."""
-        inputs, pairs = {self.labels.get(key, key): key for key in self.inputs}, state or {}
+        inputs, pairs = {self.labels.get(key, key): key for key in self.inputs if key not in self.state}, state or {}
         for noun, names, known in (("input", pairs.keys(), inputs), ("output", pairs.values(), keys)):
             if unknown := [name for name in names if name not in known]:
                 raise QffError(f"--state: the model has no {noun} {unknown[0]!r}; it has {', '.join(map(repr, known))}")
         if pairs and (len(pairs) == len(inputs) or set(keys) <= set(pairs.values())):
             raise QffError("--state must leave the model an input and an output")
-        graph = replace(self, state={inputs[name]: keys[output] for name, output in pairs.items()})
+        graph = replace(self, state={**self.state, **{inputs[name]: keys[out] for name, out in pairs.items()}})
         return [graph._output(key, name) for name, key in keys.items() if name not in pairs.values()]
 
     def _output(self, key: str, name: str) -> ModelOutput:
@@ -118,6 +121,10 @@ class Graph:
             batch = 1
         limits.check_limit(size // batch, limits.MAX_INPUTS, "inputs")
         output = ModelOutput(size // batch, lambda row: run(row, batch), weights=weights)
+        output = replace(output, was_quantized=self.was_quantized)
+        if any(map(self.ranges.get, shapes)):
+            ranges = ([self.ranges.get(key)] * (math.prod(shape) // batch) for key, shape in shapes.items())
+            output = replace(output, input_ranges=tuple(chain(*ranges)))
         labels = [self.labels.get(key, key) for key in shapes]
         # Names show in what order several inputs lie in a row. A lone input's name is only a function's parameter.
         if len(labels) == 1 or (self.keeps_order and all(map(is_made_up, labels))):

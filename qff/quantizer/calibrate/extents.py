@@ -7,11 +7,12 @@ import numpy as np
 from qff.arrays import Floats, Interval
 from qff.errors import QffError
 from qff.network import Layer, Network
+from qff.network.operations import Dense
 from qff.quantizer.calibrate.headroom import Headroom
 from qff.quantizer.calibrate.ranges import Box
 from qff.quantizer.calibrate.samples import Samples
 from qff.quantizer.copies import preimage
-from qff.quantizer.sharing import Ties
+from qff.quantizer.sharing import NOBODY, Ties, owners
 
 TYPICAL_HEADROOM = 2.0  # Times the span on typical rows, about its centre.
 UNIFORM_HEADROOM = 1.5  # The same for rows across the ranges. Their corners get only the slack.
@@ -78,9 +79,24 @@ def layer_extents(
             wanted = _hull(
                 wanted, Interval(*np.clip(steady[index].stretched(UNIFORM_HEADROOM), *rows.stretched(MOST_WHEN_STEADY)))
             )
+        if network.was_quantized and _is_limited(network, layer):
+            first, last = ramp.corners if (ramp := layer.activation.ramp) else (-np.inf, np.inf)
+            wanted = _hull(wanted, Interval(*np.clip(proven, first, last)))
         proven, wanted = (_tied(layer, interval, ties[index]) for interval in (proven, wanted))
         extents.append(Extent(proven, wanted, ties[index].extreme(np.minimum, _floor(layer, possible, usual))))
     return extents
+
+
+def _is_clip(layer: Layer) -> bool:
+    return bool((ramp := layer.activation.ramp) and np.isfinite(ramp[:2]).all())
+
+
+def _is_limited(network: Network, layer: Layer) -> bool:
+    """By its own clip, or by those of the few values that it reads. Real rows may go anywhere within such limits."""
+    if _is_clip(layer) or isinstance(layer.operation, Dense):
+        return _is_clip(layer)
+    sources = np.unique(owners(network, layer.view).source).tolist()
+    return all(source == NOBODY or (source >= 0 and _is_limited(network, network.layers[source])) for source in sources)
 
 
 def _floor(layer: Layer, possible: Interval, usual: Interval) -> Floats:

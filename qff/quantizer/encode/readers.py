@@ -39,7 +39,8 @@ class Readership:
         readers = Readers(
             np.zeros((0, 1)), 16, code_bits, ties, centred=any(self._is_factor(owner, i) for i in reading)
         )
-        if not (narrow := [index for index in dense if widths[index] == 8]):
+        narrow = [index for index in dense if widths[index] == 8]
+        if not narrow or self._network.was_quantized:  # Its weights are whole only while its codes share one step.
             return readers
         own, others = zip(*(self._weights(owner, index, other) for index in narrow), strict=True)
         readers = readers._replace(weights=np.vstack(own), bits=8, others=OtherColumns.stacked(others))

@@ -30,3 +30,4 @@ class Task(NamedTuple):
     typical: int
     groups: Groups | None
     inherits_error: bool  # An earlier layer has 8-bit weights.
+    was_quantized: bool = False  # So its weights may be whole numbers already.
