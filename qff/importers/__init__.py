@@ -27,6 +27,7 @@ _BY_SUFFIX = {
     **dict.fromkeys((".tflite", ".tfl", ".lite"), "tflite_model"),
     **dict.fromkeys((".h", ".hpp", ".c", ".cc", ".cpp"), "tflite_in_c"),
     ".skops": "sklearn_model",
+    ".zip": "sb3_model",
     **dict.fromkeys((".keras", ".h5", ".hdf5"), "keras_model"),
     **dict.fromkeys((".npz", ".safetensors", ".pt", ".pth", ".ckpt"), "weight_files"),
 }

@@ -1,9 +1,7 @@
 """Files of named arrays with no graph: ``.npz``, ``.safetensors`` and PyTorch state dicts."""
 
 import math
-import pickle
 import re
-import zipfile
 from collections.abc import Iterator, Mapping
 from itertools import count
 from pathlib import Path
@@ -14,10 +12,10 @@ import numpy as np
 from qff import limits
 from qff.errors import QffError
 from qff.importers.options import ImportOptions
-from qff.importers.readers import bare_weights
+from qff.importers.readers import bare_weights, torch_checkpoint
 from qff.importers.readers.archives import check_archive
 from qff.importers.record.graph import ModelOutput
-from qff.importers.refusals import first_line, reader, unsupported
+from qff.importers.refusals import reader, unsupported
 
 _BOOKKEEPING = re.compile(
     r"((best|last|final|train|training|val|valid|validation|test|eval|avg|mean|global|current|start)_)*"
@@ -32,7 +30,7 @@ def read(path: Path, options: ImportOptions) -> list[ModelOutput]:
             return bare_weights.model_outputs(_npz(path), options, None)
         case ".safetensors":
             return _safetensors(path, options)
-    return from_state_dict(_torch_file(path), options)
+    return from_state_dict(torch_checkpoint.load(path), options)
 
 
 def from_state_dict(state: Any, options: ImportOptions) -> list[ModelOutput]:
@@ -71,27 +69,6 @@ def _safetensors(path: Path, options: ImportOptions) -> list[ModelOutput]:
     return from_state_dict(arrays, options) if from_torch else bare_weights.model_outputs(arrays, options, None)
 
 
-def _torch_file(path: Path) -> Any:
-    if zipfile.is_zipfile(path):
-        check_archive(path)
-        with zipfile.ZipFile(path) as archive:
-            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                raise QffError(
-                    "this is TorchScript, which is code, so qff does not open it. If you trust it, pass "
-                    "torch.jit.load(path) to qff.quantize, or export it to ONNX"
-                )
-    torch = reader("torch", "torch")
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        found = re.search(r"GLOBAL (\S+)", str(error))
-        raise QffError(
-            f"this is a pickle of more than weights ({found[1] if found else first_line(error.__context__ or error)}), "
-            "which can run any code, so qff does not open it. Where it was made, save the weights alone:\n"
-            "  torch.save(model.state_dict(), 'weights.pt')"
-        ) from None
-
-
 def _tensors(value: Any, name: str, visits: Iterator[int]) -> Iterator[tuple[str, Any]]:
     """A checkpoint's arrays by dotted name, without its optimizer's state and its record of the training."""
     limits.check_limit(next(visits), 2**20, "entries in the checkpoint")
@@ -109,6 +86,8 @@ def _tensors(value: Any, name: str, visits: Iterator[int]) -> Iterator[tuple[str
             return
         for number, inner in enumerate(value):
             yield from _tensors(inner, f"{name}.{number}" if name else str(number), visits)
+    elif isinstance(value, torch_checkpoint.StoredArray):
+        yield name, value.array
     elif isinstance(value, np.ndarray):
         yield name, value
     elif hasattr(value, "is_quantized"):
