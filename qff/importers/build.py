@@ -88,7 +88,7 @@ def _network(choice: Choice, options: ImportOptions) -> Network:
     elif rule:
         scores = _restated(replace(rule, values=output, classes=classes), final)
     elif span:
-        scores = _rule_of_a_part(output.picked(span), final.picked(span), bool(listed(options.classes)))
+        scores = _highest_of(output.picked(span), final.picked(span), bool(listed(options.classes)))
     else:
         scores = _usual_rule(output, final, network, bool(listed(options.classes)))
 
@@ -134,7 +134,7 @@ def _scores_among(network: Network) -> slice | None:
     return spans[0] if len(spans) == 1 < len(network.output_layers) else None
 
 
-def _rule_of_a_part(scores: Tensor, final: Tensor, has_classes: bool) -> Scores | None:
+def _highest_of(scores: Tensor, final: Tensor, has_classes: bool) -> Scores | None:
     return _restated(Scores(scores), final) if has_classes else carried(Scores(scores), final)
 
 
@@ -158,6 +158,8 @@ def _usual_rule(output: Tensor, final: Tensor, network: Network, has_classes: bo
     count = network.outputs
     if _is_probability(network) and (count == 1 or network.layers[-1].activation.name == "softmax"):
         return Scores(final, "threshold" if count == 1 else "highest")
+    if output.logits() and count > 1:
+        return _highest_of(output, final, has_classes)
     if not has_classes:
         return None
     if count == 1:

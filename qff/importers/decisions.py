@@ -9,7 +9,7 @@ import numpy as np
 from qff.arrays import Floats, Ints
 from qff.importers.record.formulas import recorded
 from qff.importers.record.linear import common_factor, shared_coefficients, shared_weights
-from qff.importers.record.nodes import Activated, Bounds
+from qff.importers.record.nodes import Activated, Bounds, Multiplied
 from qff.importers.record.scores import Scores
 from qff.importers.record.tensor import Tensor
 from qff.network.activations import Activation
@@ -93,6 +93,8 @@ def _relative_order(first: Tensor, second: Tensor) -> float | None:
 def _in_the_same_order(tensor: Tensor) -> list[tuple[Tensor, float]]:
     """A tensor, and those before it whose values rank as its own do. The sign is -1 for the reverse."""
     found = [(tensor, 1.0)]
+    if numerators := _over_one_divisor(tensor):
+        found.append((tensor := numerators, 1.0))
     while node := _activated(tensor)[0]:
         scale, offset = tensor.values.scale, tensor.values.offset
         alike = scale[0] != 0 and np.ptp(scale) == 0 and np.ptp(offset) == 0
@@ -101,6 +103,18 @@ def _in_the_same_order(tensor: Tensor) -> list[tuple[Tensor, float]]:
         tensor = tensor.as_row(node.read_by(tensor.origin()[1]))
         found.append((tensor, found[-1][1] * np.sign(scale[0])))
     return found
+
+
+def _over_one_divisor(tensor: Tensor) -> Tensor | None:
+    """The numerators, if all values are divided by the same one, which must always be above 0."""
+    node, index = tensor.origin()
+    if not isinstance(node, Multiplied):
+        return None
+    factor = tensor.as_row(node.reads[1, index])
+    curve, places = _activated(factor)
+    is_shared = curve is not None and curve.activation == Activation("reciprocal") and np.ptp(places) == 0
+    is_plain = all(np.all(each.values.scale == 1) and not each.values.offset.any() for each in (tensor, factor))
+    return tensor.as_row(node.reads[0, index]) if is_shared and is_plain else None
 
 
 def _is_idle(node: Activated, clipped: Tensor) -> bool:

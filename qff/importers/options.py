@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from qff.arrays import Floats
 from qff.errors import QffError
 from qff.importers.record import formulas
+from qff.importers.record.log_softmax import log_softmax
 from qff.importers.record.tensor import Tensor
 from qff.network.activations import NAMES, Activation
 
@@ -87,6 +88,8 @@ def activate_as_typed(tensor: Tensor, text: str) -> Tensor:
         raise QffError(f"the activation {text!r} needs numbers after its name, as in leaky_relu:0.2") from None
     if key == "selu" and not numbers:
         return formulas.recorded(formulas.selu(tensor))
+    if key == "logsoftmax" and not numbers:
+        return log_softmax(tensor)
     if key == "hardtanh" and numbers:
         key = "clip"
     return tensor.activate(Activation(_SPELLINGS.get(key, name), numbers))

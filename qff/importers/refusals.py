@@ -27,7 +27,6 @@ _NEVER_RUN = {
     r"forest|(decision|extra)tree|treeensemble|gradientboosting|^sklearn\.tree\.": (
         "decision trees ({}) cannot be run; qff runs neural networks"
     ),
-    r"logsoftmax|logsumexp": "log-softmax ({}) cannot be run; end the model with a softmax, or with its logits",
     r"^random(standard)?(normal|uniform)|^(multinomial|bernoulli)$": (
         "random sampling ({}) cannot be run; export the deterministic model"
     ),

@@ -161,6 +161,19 @@ class Marker:
         return open, (str(self.path), "w")
 
 
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_a_checkpoint_may_hold_numpy_values(tmp_path, is_zip):
+    module, mean, path = named(first=nn.Linear(4, 3)), np.arange(4.0), tmp_path / "model.pt"
+    state = {"model": module.state_dict(), "reward": np.float32(3), "frame": np.int64(9), "losses": np.ones((2, 3)).T}
+    torch.save(state, path, _use_new_zipfile_serialization=is_zip)
+    assert_answers(load(path, activations="linear"), sample(), answer(module, sample()))
+    torch.save(state | {"obs_mean": mean}, path)
+    assert "'obs_mean'" in refusal(path, activations="linear")
+    assert_answers(load(path, activations="linear", input_mean=mean), sample() + mean, answer(module, sample()))
+    torch.save(state | {"notes": np.array([{}])}, path)
+    assert "not plain numbers" in refusal(path, activations="linear")
+
+
 def test_no_pickle_is_run(tmp_path):
     marker = Marker(tmp_path / "ran")
     assert "state_dict()" in refusal(saved({"0.weight": marker}, tmp_path))

@@ -2,14 +2,17 @@
 
 import joblib
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import skl2onnx
 import skops.io
 from scipy.stats import loguniform
+from sklearn import linear_model, svm
 from sklearn import preprocessing as pre
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
@@ -19,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from qff.network import Decision
-from tests.importers.support import assert_answers, load, refusal, sample
+from tests.importers.support import assert_answers, assert_labels, load, refusal, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS = sample() * np.float32([1, 10, 0.1, 3]) + np.float32([5, -20, 0, 1])
@@ -183,3 +186,81 @@ def test_the_line_offered_for_a_pickle_works(tmp_path, monkeypatch):
     joblib.dump(model, "model.joblib")
     exec(refusal("model.joblib").split('"')[1])
     assert_answers(load("model.skops"), ROWS, model.predict(ROWS))
+
+
+@pytest.mark.parametrize("form", ["live", "skops", "onnx"])
+@pytest.mark.parametrize(
+    "estimator, targets",
+    [
+        (linear_model.LinearRegression(), TARGETS),
+        (linear_model.Ridge(fit_intercept=False), TARGETS),
+        (linear_model.LassoCV(cv=KFold(2), alphas=3), TARGETS[:, 0]),
+        (linear_model.SGDRegressor(), TARGETS[:, 0]),
+        (linear_model.BayesianRidge(), TARGETS[:, 0]),
+        (svm.LinearSVR(), TARGETS[:, 1]),
+    ],
+)
+def test_linear_regressors(tmp_path, form, estimator, targets):
+    model = make_pipeline(pre.StandardScaler(), estimator).fit(ROWS, targets)
+    network = load(saved(model, form, tmp_path))
+    assert_answers(network, UNSEEN, model.predict(UNSEEN))
+    assert len(network.layers) == 1
+
+
+@pytest.mark.parametrize("form", ["live", "skops", "onnx"])
+@pytest.mark.parametrize("edges", [[5], [4, 6]])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        linear_model.LogisticRegression(),
+        linear_model.LogisticRegressionCV(Cs=[1], cv=2, scoring="accuracy"),
+        linear_model.SGDClassifier("log_loss", alpha=0.1, random_state=0),
+        linear_model.SGDClassifier(random_state=0),
+        linear_model.RidgeClassifier(),
+        svm.LinearSVC(),
+        LinearDiscriminantAnalysis(),
+    ],
+)
+def test_linear_classifiers(tmp_path, form, edges, estimator):
+    labels = np.array(["low", "mid", "high"])[np.digitize(ROWS[:, 0], edges)]
+    model = make_pipeline(pre.StandardScaler(), estimator).fit(ROWS, labels)
+    options = {} if isinstance(estimator, svm.LinearSVC) else {"zipmap": False}
+    path, case = saved(model, form, tmp_path, options={id(estimator): options}), (form, len(edges) + 1)
+    if case == ("onnx", 3) and getattr(estimator, "loss", "") == "log_loss":
+        assert "Cast of a layer's values to bool" in refusal(path)  # The converter's guard against a sum of 0.
+        return
+    if case == ("onnx", 2) and isinstance(estimator, linear_model.RidgeClassifier | svm.LinearSVC):
+        assert_labels(load(path, output="label"), ROWS, model.predict(ROWS))  # It is chosen from (-z, z).
+        assert_answers(load(path, output="label"), ROWS, model.decision_function(ROWS)[:, None] * [-1, 1])
+        return
+    if form == "onnx":  # The converter's scores are not always scikit-learn's.
+        expected = onnxruntime.InferenceSession(path).run(None, {"X": ROWS})[1]
+    else:
+        expected = getattr(model, "predict_proba", model.decision_function)(ROWS)
+    network = load(path)
+    assert_answers(network, ROWS, expected)
+    assert_labels(network, ROWS, model.predict(ROWS))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_logistic_model_is_one_layer_in_onnx_too(tmp_path, classes):
+    model = linear_model.LogisticRegression().fit(ROWS, np.arange(len(ROWS)) % classes)
+    network = load(saved(model, "onnx", tmp_path))
+    assert_answers(network, ROWS, model.predict_proba(ROWS))
+    assert len(network.layers) == 1
+
+
+def test_a_logistic_model_of_an_older_release_keeps_its_scheme():
+    model = linear_model.LogisticRegression().fit(ROWS, np.arange(len(ROWS)) % 3)
+    model.multi_class = "ovr"
+    odds = 1 / (1 + np.exp(-model.decision_function(ROWS)))
+    assert_answers(load(model), ROWS, odds / odds.sum(axis=1, keepdims=True))
+    model.fit(ROWS, np.arange(len(ROWS)) % 2).multi_class = "multinomial"
+    odds = np.exp(model.decision_function(ROWS)[:, None] * [-1, 1])
+    assert_answers(load(model), ROWS, odds / odds.sum(axis=1, keepdims=True))
+
+
+def test_linear_models_with_other_rules_are_refused():
+    assert "modified_huber" in refusal(linear_model.SGDClassifier("modified_huber").fit(ROWS, ROWS[:, 0] > 5))
+    assert "independent labels" in refusal(linear_model.RidgeClassifier().fit(ROWS, ROWS > 1))
+    assert "PoissonRegressor" in refusal(linear_model.PoissonRegressor().fit(ROWS, ROWS[:, 0] ** 2))

@@ -238,7 +238,6 @@ def test_a_branch_on_the_data_is_refused():
 @pytest.mark.parametrize(
     "module, words",
     [
-        (nn.Sequential(nn.Linear(4, 3), nn.LogSoftmax(1)), "log-softmax"),
         (nn.Sequential(nn.Linear(4, 3), nn.Softmax(1), nn.Linear(3, 1)), "only the last layer"),
         (nn.Sequential(nn.Linear(4, 3), nn.Softmax(0)), "softmax over axis 0"),
         (Custom(lambda m, x: m.last(m.first(x)) + torch.randn_like(x[:, :2])), "random sampling"),

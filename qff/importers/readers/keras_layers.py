@@ -11,6 +11,7 @@ from qff.errors import QffError
 from qff.importers.readers import keras_features, keras_recurrence, keras_settings, keras_windows
 from qff.importers.record import operators, windows
 from qff.importers.record.formulas import Complex, activate, apply, recorded, selu
+from qff.importers.record.log_softmax import log_softmax
 from qff.importers.refusals import unsupported
 from qff.network.activations import Activation
 
@@ -207,6 +208,8 @@ def _operation(kind: str, major: int, arguments: list[Any], keywords: dict[str, 
             return _relu(x, settings)
         case "softmax" | "softmaxv2":
             return _softmax(x, settings)
+        case "logsoftmax" | "logsoftmaxv2":
+            return log_softmax(recorded(x), -1 if get("axis") is None else settings["axis"])
         case "elu":
             return activate(x, Activation("elu", (get("alpha", 1.0),)))
         case "celu":

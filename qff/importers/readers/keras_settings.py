@@ -59,7 +59,7 @@ _PARAMETERS = {
     **dict.fromkeys(("hardtanh", "hardsigmoid"), "x"),
     **dict.fromkeys(("elu", "celu", "leakyrelu"), "x alpha"),
     **dict.fromkeys(("silu", "swish"), "x beta"),
-    **dict.fromkeys(("softmax", "softmaxv2", "concatenate", "concat"), "x axis"),
+    **dict.fromkeys(("softmax", "softmaxv2", "logsoftmax", "logsoftmaxv2", "concatenate", "concat"), "x axis"),
     **dict.fromkeys(("argmax", "argmin"), "x axis keepdims output_type"),
     **dict.fromkeys(("clip", "clipbyvalue"), "x x_min x_max"),
     **dict.fromkeys(("square", "sqrt", "rsqrt", "reciprocal", "abs", "absolute", "sin", "cos", "real", "imag"), "x"),

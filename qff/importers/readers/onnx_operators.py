@@ -11,11 +11,13 @@ from onnx import helper
 
 from qff import limits
 from qff.errors import QffError
-from qff.importers.readers import onnx_layers
+from qff.importers.readers import onnx_layers, onnx_linear
 from qff.importers.record import operators
-from qff.importers.record.formulas import SELU_ALPHA, SELU_SCALE, LogSoftmax, activate, apply, recorded, selu, varies
+from qff.importers.record.formulas import SELU_ALPHA, SELU_SCALE, activate, apply, recorded, selu, varies
+from qff.importers.record.log_softmax import log_softmax, log_sum_exp
 from qff.importers.record.operators import widened
 from qff.importers.record.scores import Scores
+from qff.importers.record.tensor import Tensor
 from qff.importers.refusals import not_understood, training_mode, unsupported
 from qff.network.activations import Activation
 
@@ -50,6 +52,7 @@ _ON_CONSTANTS = {"ConstantOfShape", "Range", "ReduceProd", "Mod", "Floor", "Ceil
 # The attributes that the code below follows, or that cannot change an answer. Any other is refused.
 _ATTRIBUTES = {
     **onnx_layers.ATTRIBUTES,
+    **onnx_linear.ATTRIBUTES,
     **dict.fromkeys(_ELEMENTWISE, "axis broadcast"),
     **{kind: " ".join(defaults) for kind, (_, defaults) in _ACTIVATIONS.items()},
     **dict.fromkeys((*_VARIADIC, "Mean", "Identity", "Size", "MatMul", "PRelu", "ArrayFeatureExtractor"), ""),
@@ -95,14 +98,14 @@ class Node:
         self._check_attributes()
         if any(isinstance(value, Scores) for value in inputs) or kind in ("ZipMap", "Binarizer"):
             return [self._classes(*inputs)]
-        if any(isinstance(value, LogSoftmax) for value in inputs):
-            return [self._after_log_softmax(*inputs)]
         if kind in _MOVES:
             return self._moved(*inputs)
         if kind in _ON_CONSTANTS and not any(map(varies, inputs)):
             return self._reference(inputs)
         if kind in onnx_layers.ATTRIBUTES:
             return onnx_layers.run(kind, self.attributes, self.opset, *inputs)
+        if kind in onnx_linear.ATTRIBUTES:
+            return onnx_linear.run(kind, self.attributes, *inputs)
         if kind == "Div" and all(not varies(value) and value.dtype.kind in "iu" for value in inputs):
             return [np.trunc(apply("divide", *inputs)).astype(np.int64)]
         if kind in _ELEMENTWISE:
@@ -145,17 +148,6 @@ class Node:
         if self.kind in ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze") and isinstance(x, Scores):
             return x
         raise QffError(f"{self.kind} on a chosen class cannot be run; take the scores with --output")
-
-    def _after_log_softmax(self, x: Any, other: Any = None, *_: Any) -> Any:
-        """torch.distributions.Categorical takes a softmax of ``logits - logsumexp(logits)``."""
-        if self.kind == "Sub" and isinstance(other, LogSoftmax) and other.is_normaliser and other.logits is recorded(x):
-            return LogSoftmax(other.logits)
-        if isinstance(x, LogSoftmax) and not x.is_normaliser:
-            if self.kind in ("Softmax", "ArgMax", "ArgMin"):
-                return self.run(x.logits)[0]
-            if self.kind == "Exp":
-                return x.logits.softmax()
-        raise unsupported("LogSoftmax")
 
     def _moved(self, x: Any, *others: Any) -> Sequence[Any]:
         if any(map(varies, others)):
@@ -276,27 +268,21 @@ class Node:
         return operators.prelu(x, slopes)
 
     def op_softmax(self, x: Any) -> Any:
-        tensor = recorded(x)
+        tensor, function = recorded(x), Tensor.softmax if self.kind == "Softmax" else log_softmax
         if self.opset >= 13:
-            return tensor.softmax(self.attributes.get("axis", -1))
+            return function(tensor, self.attributes.get("axis", -1))
         span = math.prod(tensor.shape[self.attributes.get("axis", 1) :])  # The older operator flattens from its axis.
-        return (
-            tensor.moved(lambda cells: cells.reshape(-1, span))
-            .softmax()
-            .moved(lambda cells: cells.reshape(tensor.shape))
-        )
+        rows = tensor.moved(lambda cells: cells.reshape(-1, span))
+        return function(rows, -1).moved(lambda cells: cells.reshape(tensor.shape))
 
-    def op_logsoftmax(self, x: Any, axes: Any = None) -> LogSoftmax:
-        default = self.attributes.get("axes", self.attributes.get("axis", -1))
+    op_logsoftmax = op_softmax
+
+    def op_reducelogsumexp(self, x: Any, axes: Any = None) -> Any:
         if self.attributes.get("noop_with_empty_axes"):
             raise not_understood(self.kind, "attribute", "noop_with_empty_axes=1")
-        if np.ravel(default if axes is None else axes).tolist() not in ([-1], [len(x.shape) - 1]):
-            raise unsupported(self.kind)
-        if not (recorded(x).lies_along(-1) and self.attributes.get("keepdims", 1)):
-            raise unsupported(self.kind)
-        return LogSoftmax(recorded(x), is_normaliser=self.kind == "ReduceLogSumExp")
-
-    op_reducelogsumexp = op_logsoftmax
+        axes = tuple(np.ravel(self.attributes.get("axes", ()) if axes is None else axes).tolist()) or None
+        result = log_sum_exp(recorded(x), axes)
+        return result if self.attributes.get("keepdims", 1) else result.moved(lambda cells: cells.squeeze(axes))
 
     def op_argmax(self, x: Any) -> Scores:
         return operators.arg_best(x, self.attributes.get("axis", 0), highest=True)

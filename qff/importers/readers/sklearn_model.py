@@ -12,6 +12,7 @@ import numpy as np
 
 from qff.errors import QffError
 from qff.importers.options import ImportOptions, activate_as_typed
+from qff.importers.readers import sklearn_linear
 from qff.importers.readers.archives import check_archive
 from qff.importers.record.graph import ModelOutput
 from qff.importers.record.operators import named_classes
@@ -29,9 +30,10 @@ _TRUSTED = (
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
     "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
 )
+_SEARCHES = ("sklearn.model_selection.", "sklearn.feature_selection.", "sklearn.linear_model.")
 # What a search or a selection keeps only for fitting. It is left unloaded, since it may hold functions of any kind.
 _FOR_FITTING = {"cv", "_checked_cv_orig", "scoring", "scorer_", "refit", "score_func"}
-_FOR_FITTING |= {"param_grid", "param_distributions", "cv_results_", "best_params_"}
+_FOR_FITTING |= {"param_grid", "param_distributions", "cv_results_", "best_params_", "_loss_function_"}
 # The parameters that the code below follows, or whose whole effect is in what was fitted. Any other, as a later
 # release may add, must be at its default.
 _PARAMETERS = {
@@ -47,6 +49,7 @@ _PARAMETERS = {
         "random_state svd_solver tol whiten",
     ),
     **dict.fromkeys(("MinMaxScaler", "MaxAbsScaler"), "clip copy feature_range"),
+    **dict.fromkeys(sklearn_linear.KINDS, sklearn_linear.PARAMETERS),
     "StandardScaler": "copy with_mean with_std",
     "RobustScaler": "copy quantile_range unit_variance with_centering with_scaling",
     "ColumnTransformer": (
@@ -70,7 +73,7 @@ def read(path: Path, options: ImportOptions) -> list[ModelOutput]:
 
 def _as_needed_to_predict(path: Path) -> bytes:
     def pruned(node: dict[str, Any]) -> dict[str, Any]:
-        is_search = str(node.get("__module__")).startswith(("sklearn.model_selection.", "sklearn.feature_selection."))
+        is_search = str(node.get("__module__")).startswith(_SEARCHES)
         if is_search and node.get("__loader__") == "ObjectNode" and (state := node.get("content")):
             kept = [name not in _FOR_FITTING for name in state["content"]]
             state["content"] = dict(compress(state["content"].items(), kept))
@@ -130,11 +133,15 @@ def _predicted(model: Any, x: Tensor) -> Tensor | Scores:
             return _perceptron(model, x)
         case "MLPClassifier":
             scores = _perceptron(model, x)
-            if scores.width == 1:  # As predict_proba has it, and skl2onnx.
-                scores = scores.picked(np.array([0, 0])).scaled([-1, 1], [1, 0])
+            if scores.width == 1:
+                scores = sklearn_linear.both_classes(scores)
             elif model.out_activation_ != "softmax":
                 return scores  # Several independent labels.
             return named_classes(Scores(scores), model.classes_)
+        case kind if kind in sklearn_linear.KINDS:
+            if not hasattr(model, "coef_"):
+                raise QffError(f"the {kind} is not a fitted model")
+            return sklearn_linear.predicted(kind, model, x)
     raise unsupported(_kind(model), "estimator")
 
 

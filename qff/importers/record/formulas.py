@@ -15,8 +15,7 @@ from qff.importers.record.linear import common_factor, shared_coefficients
 from qff.importers.record.nodes import Weighted
 from qff.importers.record.scores import Scores
 from qff.importers.record.spellings import Quotient
-from qff.importers.record.tensor import Tensor, rearrange
-from qff.importers.refusals import unsupported
+from qff.importers.record.tensor import Tensor, rearrange, spread_to
 from qff.network.activations import Activation
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -61,14 +60,6 @@ class Term:
 
 
 @dataclass(frozen=True)
-class LogSoftmax:
-    """It cannot be an output, but a softmax or a choice of class after it needs only its logits."""
-
-    logits: Tensor
-    is_normaliser: bool = False  # Only the log of the sum of exponentials, still to be subtracted from the logits.
-
-
-@dataclass(frozen=True)
 class Complex:
     real: Any
     imaginary: Any
@@ -80,7 +71,7 @@ class Complex:
 
 def varies(value: Any) -> bool:
     """Whether a tensor depends on the model's input."""
-    return isinstance(value, Term | Tensor | LogSoftmax | Quotient | Complex)
+    return isinstance(value, Term | Tensor | Quotient | Complex)
 
 
 def recorded(value: Any) -> Tensor:
@@ -89,8 +80,6 @@ def recorded(value: Any) -> Tensor:
         return _finished(value)
     if tensor := _recorded(value):
         return tensor
-    if isinstance(value, LogSoftmax):
-        raise unsupported("LogSoftmax")
     if isinstance(value, Complex):
         raise QffError("complex values cannot be run; take their real part, imaginary part or abs after the DFT")
     if isinstance(value, Term):
@@ -133,6 +122,8 @@ def apply(name: str, *operands: Any) -> Any:
     alone = None if any(map(varies, operands[1:])) else _recorded(operands[0])
     if alone and (quotient := spellings.root(name, alone, *operands[1:2])):
         return quotient
+    if alone and name == "exp" and (logits := alone.logits()):
+        return logits.activate(Activation("softmax"))
     if name == "subtract" and operands[0] is operands[1]:
         return np.zeros(shape)
     if name == "where" and not varies(operands[0]) and np.ptp(np.asarray(operands[0], int)) == 0:
@@ -220,7 +211,7 @@ def _like(value: Term | Tensor) -> Tensor:
 def _broadcast(value: Any, shape: tuple[int, ...]) -> Any:
     if not varies(value):
         return np.broadcast_to(value, shape)
-    return value if value.shape == shape else recorded(value).moved(lambda cells: np.broadcast_to(cells, shape))
+    return value if value.shape == shape else spread_to(recorded(value), shape)
 
 
 def _collapsed(row: Floats) -> Floats:

@@ -195,6 +195,7 @@ class Record:
         self.input_shape: tuple[int, ...] | None = ()  # Without the batch. It is empty if flat, and None for several.
         self.timed: Ints | None = None  # The cells that the first convolution or recurrence reads, step by step.
         self.series: list[Ints] = []  # Each is (series, samples): the cells that a DFT or a reduction treats alike.
+        self.log_sums: dict[int, tuple[Values, Values]] = {}  # By its cell: a log-sum-exp's operand and result.
         self._values_held = self._weights = 0
         self._sums: dict[Any, Values] = {}
 

@@ -77,6 +77,11 @@ def norm(value: Any, order: float, axes: Any, keeps_axes: bool) -> Any:
     raise QffError(f"a norm of order {order} cannot be run; qff has those of order 1, 2 and infinity")
 
 
+def unit_length(value: Any, order: float) -> Any:
+    """Along the last axis."""
+    return apply("divide", value, norm(value, order, -1, keeps_axes=True))
+
+
 def variance(value: Any, axes: Any, keeps_axes: bool) -> Any:
     deviations = apply("subtract", value, reduce("mean", value, axes, keeps_axes=True))
     return reduce("mean", apply("square", deviations), axes, keeps_axes)
@@ -117,7 +122,7 @@ def arg_best(value: Any, axis: int, highest: bool) -> Scores:
     tensor = recorded(value)
     if not tensor.lies_along(axis):
         raise QffError(f"choosing a class along axis {axis} of shape {tensor.shape} cannot be run")
-    return Scores(tensor, "highest" if highest else "lowest", is_label=True)
+    return Scores(tensor.logits() or tensor, "highest" if highest else "lowest", is_label=True)
 
 
 def as_label(value: Any) -> Scores | None:

@@ -134,7 +134,18 @@ class Tensor:
     def softmax(self, axis: int = -1) -> "Tensor":
         if not self.lies_along(axis):
             raise QffError(f"a softmax over axis {axis} of shape {self.shape} cannot be run; it must span the layer")
-        return self.activate(Activation("softmax"))
+        return (self.logits() or self).activate(Activation("softmax"))
+
+    def logits(self) -> "Tensor | None":
+        """What this tensor is the log-softmax of, if it is one."""
+        node, index = self.origin()
+        if not (isinstance(node, Added) and (found := self.record.log_sums.get(node.reads.cells[1, 0]))):
+            return None
+        logits, log_sum = found
+        reads = Values.joined([logits, log_sum[np.zeros(len(logits), int)].scaled(-1)], np.stack)
+        own = index, self.values.scale, self.values.offset, node.reads.cells, node.reads.scale
+        expected = np.arange(len(logits)), np.ones(len(logits)), reads.offset.sum(axis=0), reads.cells, reads.scale
+        return self.holding(logits) if all(map(np.array_equal, own, expected)) else None
 
     def prelu(self, slopes: Floats) -> "Tensor":
         """A leaky ReLU with a slope for each value. Unlike slopes cost two ReLU neurons each."""
@@ -189,6 +200,10 @@ class Tensor:
     def picked(self, index: Ints | slice) -> "Tensor":
         """Some values of each row."""
         return self.as_row(self.values[index])
+
+
+def spread_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    return tensor.moved(lambda cells: np.broadcast_to(cells, shape))
 
 
 def concatenated(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
