@@ -7,7 +7,7 @@ from scipy.special import log_softmax
 from torch import nn
 
 import qff
-from tests.importers import test_keras
+from tests.importers import test_keras, test_tflite
 from tests.importers.support import assert_answers, assert_labels, assert_sound, load, sample
 from tests.importers.test_torch import Custom, answer, randomised
 
@@ -44,6 +44,12 @@ def test_what_only_resembles_one_has_no_class(function):
 def test_in_keras(tmp_path, form):
     model = test_keras.stack(test_keras.layers.Dense(3, activation="log_softmax"))
     assert_answers(load(test_keras.saved(model, form, tmp_path)), sample(), test_keras.answer(model, sample()))
+
+
+def test_in_tflite(tmp_path):
+    builder = test_tflite.Builder()
+    output = builder.run("LOG_SOFTMAX", [builder.dense(builder.x)], options="LogSoftmax")
+    assert test_tflite.checked(builder.save(output, tmp_path)).decision.rule == "highest"
 
 
 @pytest.mark.parametrize("gain", [0.1, 1, 30])

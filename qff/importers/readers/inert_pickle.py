@@ -43,7 +43,7 @@ def described(data: bytes) -> Any:
     """Plain values as they are, sets as lists, and everything else as a ``Name`` or a ``Call``."""
     stack: list[Any] = []
     marks: list[int] = []
-    memo: dict[int, Any] = {}
+    memo: dict[Any, Any] = {}
     for number, (opcode, argument, _) in enumerate(pickletools.genops(data)):
         limits.check_limit(number, _MAX_OPCODES, "opcodes in a pickle")
         match opcode.name:

@@ -31,6 +31,7 @@ from qff.importers.readers.tflite_schema import (
 from qff.importers.record import operators, spectra
 from qff.importers.record.formulas import Complex, activate, apply, recorded, varies
 from qff.importers.record.graph import Graph, ModelOutput, Operator, evaluate
+from qff.importers.record.log_softmax import log_softmax
 from qff.importers.refusals import not_understood, reader, unsupported
 from qff.network.activations import Activation
 
@@ -329,6 +330,8 @@ def _results(kind: str, settings: Any, outputs: list[Any], x: Any, *others: Any)
             return [operators.prelu(x, others[0])]
         case "SOFTMAX":
             return [recorded(x).scaled(settings.Beta()).softmax()]
+        case "LOG_SOFTMAX":
+            return [log_softmax(recorded(x))]
         case "ARG_MAX" | "ARG_MIN":
             return [operators.arg_best(x, others[0].item(), kind == "ARG_MAX")]
         case "QUANTIZE" | "DEQUANTIZE":  # Values are real numbers on both sides.
