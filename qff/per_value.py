@@ -61,8 +61,13 @@ def _by_pattern(option: str, pairs: dict[Any, Pair | None], names: Sequence[str]
     return pair_for
 
 
-def input_ranges(given: Any, names: Sequence[str], own: Sequence[Pair | None] | None) -> list[Pair | None]:
-    return _spread("--range", given, names, own or [None] * len(names))
+def input_ranges(
+    given: Any, names: Sequence[str], own: Sequence[Pair | None] | None, own_are_defaults: bool = False
+) -> list[Pair | None]:
+    """A range that the model states for one input outranks one given for all, unless it is only a default."""
+    unset = [None] * len(names)
+    ranges = _spread("--range", given, names, unset if own_are_defaults else own or unset)
+    return [pair or default for pair, default in zip(ranges, own or unset, strict=True)]
 
 
 def counts(option: str, given: Any, names: Sequence[str]) -> Counts | None:

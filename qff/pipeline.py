@@ -77,7 +77,7 @@ def quantize(
     given = (model, ImportOptions(**import_options), calibration, columns, sequence_column)
     network, rows, names, name_of_input, board_names = _whole(*given) if stream is None else _stream(*given, stream)
     output_names = network.output_names or tuple(f"y{i}" for i in range(network.outputs))
-    limits = per_value.input_ranges(ranges, names, _own_ranges(network, name_of_input))
+    limits = per_value.input_ranges(ranges, names, _own_ranges(network, name_of_input), network.was_quantized)
     network = replace(network, output_names=output_names, input_ranges=None)
     counts_in = per_value.counts("--input-counts", input_counts, names)
     counts_out = per_value.counts("--output-counts", output_counts, output_names)

@@ -67,6 +67,39 @@ def fused_lstms(keras):
     return {name: keras.Model(x, result) for name, result in results.items()}
 
 
+def quantized_models(keras):
+    """Each with how to convert it, and the steps in a sequence of its rows."""
+    layers, window, step = keras.layers, keras.Input((12, 3), batch_size=1), keras.Input((1, 3), batch_size=1)
+    x = layers.SeparableConv1D(8, 3, padding="same")(wide := layers.Conv1D(8, 3, activation="relu")(window))
+    x = layers.Concatenate()([layers.LeakyReLU()(x) + wide, layers.Conv1D(4, 1, activation="swish")(wide)])
+    cnn = keras.Model(window, layers.Dense(3, "softmax")(layers.GlobalAveragePooling1D()(layers.MaxPool1D()(x))))
+    lstm = keras.Model(window, layers.Dense(2)(layers.Flatten()(layers.LSTM(4, return_sequences=True)(4 * window))))
+    return {
+        **{f"cnn_{kind}": (cnn, kind, 1) for kind in ("int8", "uint8", "float32", "int16")},
+        "weights": (keras.Model(window, layers.Dense(32)(layers.Flatten()(window))), "weights", 1),
+        "lstm": (lstm, "int8", 1),
+        "lstm_step": (keras.Model(step, layers.LSTM(4, return_sequences=True)(step)), "int8", 8),
+        "stateful": (keras.Model(step, layers.GRU(4, stateful=True, unroll=True)(step)), None, 8),
+    }
+
+
+def write_quantized(tf, keras, folder):
+    """The rows reach further than those that set the limits."""
+    keras.utils.set_random_seed(0)
+    for name, (model, kind, steps) in quantized_models(keras).items():
+        rows = np.random.default_rng(0).normal(size=(32, *model.input_shape)).astype(np.float32)
+        converter = tf.lite.TFLiteConverter.from_keras_model(model)
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if kind else []
+        if kind not in (None, "weights"):
+            converter.representative_dataset = lambda rows=rows: ([row] for row in rows[:4])
+            converter.inference_input_type = converter.inference_output_type = getattr(tf, kind)
+        if kind == "int16":
+            operators = tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+            converter.target_spec.supported_ops = [operators]
+        (folder / f"quantized_{name}.tflite").write_bytes(converter.convert())
+        np.save(folder / f"quantized_{name}.npy", 1.5 * rows.reshape(32 // steps, steps, -1))
+
+
 def main(folder, keras_2_count, tflite_count):
     os.environ["KERAS_BACKEND"] = "tensorflow"
     import keras
@@ -90,6 +123,7 @@ def main(folder, keras_2_count, tflite_count):
         write_graph(tf, model, folder / f"features_3_{number}", ["tflite"])
     for name, model in fused_lstms(tf_keras).items():
         write_graph(tf, model, folder / name, ["tflite"])
+    write_quantized(tf, tf_keras, folder)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from torch.nn.utils import prune
 from tests.importers import random_torch, test_bare_weights, test_keras, test_sklearn, test_torch
 from tests.importers.random_keras import graph_rows, random_graph, random_model, split_rows
 from tests.importers.support import assert_answers, assert_labels, assert_sound, load, refusal, sample
+from tests.importers.test_tflite_quantized import check_converted
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TORCH_ACTIVATIONS = {
@@ -178,6 +179,7 @@ def check_tensorflow_exports(folder, count):
     for name in ("decoder", "first_state", "shared_zeros"):
         check(folder / f"{name}.tflite")
     assert "writes over a tensor that is read again" in refusal(folder / "overwritten_zeros.tflite")
+    check_converted(folder)
     check(folder / "two_heads.tflite", output="steer,speed")
     assert "argument 'mask'" in refusal(folder / "mask.h5")
     assert "int32" in refusal(folder / "integers.h5")

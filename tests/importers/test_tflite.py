@@ -38,7 +38,7 @@ class Builder:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
             operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**settings)
         self.graph.operators.append(operator)
-        return results[-1]
+        return results[-1] if results else None
 
     def dense(self, x, neurons=4, fused="NONE", bias=True, half=False):
         weights = self.generator.normal(size=(neurons, self.graph.tensors[x].shape[-1]))

@@ -17,8 +17,9 @@ _STRING, _CHARACTER = r'"(?:[^"\\\n]|\\.)*"', r"'(?:[^'\\\n]|\\[^'\n]{1,4}|\\')'
 _LITERAL_OR_COMMENT = re.compile(rf"({_STRING}|{_CHARACTER})|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")
 _BYTE_TYPE = r"\b(?:char|u?int8_t|u?int8|u8|byte)\b"
 # Between the type and the values there may be qualifiers, attributes, and macros such as PROGMEM.
+_QUALIFIERS = r"(?:[\w\s]|\((?:[^();]|\([^;()]*\)|\([^;()]*\([^;()]*\)\))*\)){0,200}?"
 _DEFINITION = re.compile(
-    rf"{_BYTE_TYPE}(?:[^;{{}}=*#]{{0,200}}?\b(?P<name>\w+)\s*\[(?!\[)(?P<size>[^\]]{{0,200}})\][^;{{}}=\[]{{0,200}}?"
+    rf"{_BYTE_TYPE}(?:{_QUALIFIERS}\b(?P<name>\w+)\s*\[(?P<size>[^\][]{{0,200}})\]{_QUALIFIERS}"
     rf"|(?:\s*,\s*(?P<count>\w+))?\s*>\s*(?P<container>\w+)|[\w\s]{{0,40}}\*[\w\s]{{0,40}}?\b(?P<pointer>\w+)(?=\s*=\s*\"))"
     r'\s*(?:=\s*)?(?=[{"])'
 )
@@ -61,7 +62,7 @@ def model_bytes(source: bytes) -> bytes:
 
 
 def _arrays(code: str) -> Iterator[_Array]:
-    """Strings that are no model, such as a name or a version, do not count."""
+    """A string that is no model does not count, nor does a buffer that starts as ``{0}``."""
     at = 0
     while found := _DEFINITION.search(code, at):
         name, size = found["name"] or found["container"] or found["pointer"], found["size"] or found["count"] or ""
@@ -69,7 +70,8 @@ def _arrays(code: str) -> Iterator[_Array]:
             if tflite_model.is_tflite(_text_bytes(body[1])):
                 yield _Array(name, size, body[1], is_text=True)
         elif body := _LIST.match(code, found.end()):
-            yield _Array(name, size, body[1], is_text=False)
+            if "," in body[1]:
+                yield _Array(name, size, body[1], is_text=False)
         else:
             raise QffError(f"the array {name} has no end; the file may be cut short")
         at = body.end()

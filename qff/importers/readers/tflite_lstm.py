@@ -16,6 +16,7 @@ from qff.importers.record.tensor import Tensor
 from qff.network.activations import Activation
 
 _GATE_LIMIT = 8.0  # The integer kernel keeps a gate's sum in 16 bits, of which 12 are its fraction.
+_CELL_EXPONENTS = range(-15, -8)  # Of the scales for which it has a tanh.
 _HIDDEN = 4  # Of the integer kernel's intermediate tensors, the one that scales its output.
 
 
@@ -80,6 +81,11 @@ def _integer_limits(
     hidden = grid_of(inner[_HIDDEN]) if len(inner) == _HIDDEN + 1 else None
     if not (x and h and c and hidden and (x.type, c.type, activation.name) == ("int8", "int16", "tanh")):
         raise QffError("an LSTM in integers can be run only with int8 inputs, an int16 cell state and tanh")
-    if np.abs(np.subtract(h.limits, hidden.limits)).max() > h.scale or np.log2(c.scale) % 1:
+    if np.abs(np.subtract(h.limits, hidden.limits)).max() > h.scale:
         raise QffError("an LSTM in integers cannot be run with its state on another scale than its kernel computes in")
+    if np.log2(c.scale) not in _CELL_EXPONENTS:
+        raise QffError(
+            f"an LSTM whose cell state is limited to ±{-c.limits[0]:g} cannot be run, as TFLite's own kernel is right "
+            "only for a power of two from 1 to 64; give qff the float model"
+        )
     return c.limits[1], h.limits

@@ -132,8 +132,8 @@ class Step(NamedTuple):
         x, *others = values
         if self.kind in _WITH_WEIGHTS and not varies(others[0]):
             source, weights = self.inputs[:2]
-            biases = [real_bias(source, weights, bias) for bias in others[1:]]
-            return [x, real_weights(self.kind, source, weights, others[0]), *biases]
+            real = real_weights(self.kind, source, weights, others[0])
+            return [x, real, *(real_bias(source, weights, bias) for bias in others[1:])]
         if not self.is_quantized:
             return list(values)
         if self.kind in _PICKS or self.kind == "AVERAGE_POOL_2D":

@@ -12,6 +12,7 @@ LONGEST = 2048  # Steps. A longer sequence is cut into pieces, which each start 
 MOST_STEPS = 1 << 16
 STRETCH = 32  # Steps in a row, over which the fit follows an error.
 STEADY_RUNS, STEADY_STEPS = 32, 1024
+_FEWEST_STEADY, _STEADY_VALUES = 4, 1 << 24  # A large state gets fewer runs, since each step of each is kept.
 _MADE_UP_RUNS, _MADE_UP_STEPS = 32, 128
 
 
@@ -49,7 +50,8 @@ def draw_sequences(
     else:
         held[:, steps - round(steps * held_share) :] = True
     across = made_up_runs(*box.physical_ends(box.low, box.high), random)
-    still = random.choice(runs.reshape(-1, 1, inputs), STEADY_RUNS)
+    steady_runs = int(np.clip(_STEADY_VALUES // STEADY_STEPS // (inputs + network.states), _FEWEST_STEADY, STEADY_RUNS))
+    still = random.choice(runs.reshape(-1, 1, inputs), steady_runs)
     return Sequences(with_state(runs), held, with_state(np.repeat(still, STEADY_STEPS, axis=1)), with_state(across))
 
 
