@@ -68,6 +68,14 @@ def test_the_power_of_a_quiet_signal_is_as_exact_as_that_of_a_loud_one(name, cou
     assert (error / (1 if name == "log" else network.answers(rows[1::2])[:, 0])).max() < 0.01
 
 
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("end", [1, 5, 7, 16])
+def test_the_length_of_a_short_vector_is_close(count, end):
+    network, rows = powers("sqrt", count), np.random.default_rng(0).uniform(-end, end, (500, count))
+    error, status = errors(network, Quantizer(network, None, [(-end, end)] * count).build([16]), rows)
+    assert not status.any() and error.max() < 1e-3 * end
+
+
 def test_the_rms_of_silence_is_zero_and_its_logarithm_is_flagged():
     rows, silence = np.random.default_rng(0).normal(size=(100, 8)), np.zeros((1, 8))
     outputs, status = Quantizer(powers("sqrt", 8), rows).build([16]).answers(silence)

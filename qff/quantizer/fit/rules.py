@@ -102,6 +102,7 @@ def _whole_weights(gains: Floats, sizes: Ints, terms: Floats | Ints, aim: _Aim) 
         reach = np.maximum((np.abs(gains) * sizes).sum(axis=0), 1)
         small = np.abs(np.quantile(exact, _SMALL_SHARE, axis=0))
         errors = (errors * small + multipliers * reach**2 / SMALL_INT) / reach
+    errors[:-1][np.abs(gains).max(axis=0) > _LARGEST_WEIGHT * units[:-1]] = np.inf  # The weights would be clipped.
     best = errors.argmin(axis=0), channels
     weights = np.rint(gains / units[best]).clip(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)
     if aim.at_zero is None:
