@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
+from torch.nn.functional import avg_pool1d as pooled
 
 from tests.importers.random_torch import Wired
 from tests.importers.support import load
@@ -15,9 +17,23 @@ CASES = {
     "convolution": ((3, 8), lambda x, f: f(x), CONVOLUTION, CHANNELS_FIRST),
     "transposed": ((8, 3), lambda x, f: f(x.transpose(1, 2)), CONVOLUTION, STEPS_FIRST),
     "centred": ((3, 8), lambda x, f: f((x - x.mean(2, keepdim=True)).tanh()), CONVOLUTION, CHANNELS_FIRST),
-    "pooled": ((3, 8), lambda x, f: f(nn.functional.avg_pool1d(x, 2)), CONVOLUTION, CHANNELS_FIRST),
+    "pooled": ((3, 8), lambda x, f: f(pooled(x, 2)), CONVOLUTION, CHANNELS_FIRST),
     "reshaped": ((24,), lambda x, f: f(x.reshape(-1, 3, 8)), CONVOLUTION, CHANNELS_FIRST),
     "image": ((1, 8, 3), lambda x, f: f(x), nn.Conv2d(1, 2, 2), STEPS_FIRST),
+    "normalised": ((3, 8), lambda x, f: f(nn.functional.layer_norm(x, [8])), CONVOLUTION, CHANNELS_FIRST),
+    "beside_its_mean": (
+        (3, 8),
+        lambda x, f: f(torch.cat([x[:, :2], x.mean((1, 2), keepdim=True).expand(-1, 1, 8)], 1)),
+        CONVOLUTION,
+        CHANNELS_FIRST,
+    ),
+    "reshaped_and_cropped": ((24,), lambda x, f: f(x.reshape(-1, 3, 8)[:, :, 2:]), CONVOLUTION, CHANNELS_FIRST),
+    "reshaped_and_pooled": ((24,), lambda x, f: f(pooled(x.reshape(-1, 3, 8), 2)), CONVOLUTION, CHANNELS_FIRST),
+    "stacked": ((24,), lambda x, f: f(torch.stack(x.split(8, 1), 1)), CONVOLUTION, CHANNELS_FIRST),
+    "one_channel": ((24,), lambda x, f: f(pooled(x[:, None], 2)), nn.Conv1d(1, 2, 3), np.arange(24)[:, None]),
+    "row_by_row": ((1, 3, 8), lambda x, f: f(x), nn.Conv2d(1, 2, (1, 3)), CHANNELS_FIRST),
+    "across_sensors": ((1, 3, 8), lambda x, f: f(x), nn.Conv2d(1, 2, (3, 1)), CHANNELS_FIRST),
+    "across_sensors_last": ((1, 8, 3), lambda x, f: f(x), nn.Conv2d(1, 2, (1, 3)), STEPS_FIRST),
     "recurrence": ((3, 8), lambda x, f: f(x.permute(2, 0, 1))[0][-1], nn.GRU(3, 2), CHANNELS_FIRST),
     "dense": ((8, 3), lambda x, f: f(x.flatten(1)), nn.Linear(24, 2), STEPS_FIRST),
     "flat": ((24,), lambda x, f: f(x), nn.Linear(24, 2), np.arange(24)[:, None]),

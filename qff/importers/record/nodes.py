@@ -193,6 +193,7 @@ class Record:
         self.next_state: Values | None = None
         self.carried: list[Ints] = []  # Cells that a recurrence hands to its next step, if it has one.
         self.input_shape: tuple[int, ...] | None = ()  # Without the batch. It is empty if flat, and None for several.
+        self.reshaped: tuple[int, ...] | None = None  # The first shape that the model gives to all of a flat input.
         self.timed: Ints | None = None  # The cells that the first convolution or recurrence reads, step by step.
         self.series: list[Ints] = []  # Each is (series, samples): the cells that a DFT or a reduction treats alike.
         self.log_sums: dict[int, tuple[Values, Values]] = {}  # By its cell: a log-sum-exp's operand and result.

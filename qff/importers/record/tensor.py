@@ -55,6 +55,15 @@ class Tensor:
         """The node that all of this tensor comes from, if there is one, and each value's place in it."""
         return self.record.locate(self.values.cells)
 
+    def note_shape(self, fewest_axes: int) -> None:
+        """If this is all of the inputs, in their order, it shows what axes a flat input stands for."""
+        record = self.record
+        if record.reshaped is None and self.outer == 1 and self.width == record.nodes[0].size:
+            sizes = tuple(size for size in self.shape if size > 1)[self.batch > 1 :]
+            is_whole = math.prod(sizes) == self.width and np.array_equal(self.values.cells, np.arange(self.width))
+            if is_whole and len(sizes) >= fewest_axes:
+                record.reshaped = sizes
+
     def holding(self, values: Values) -> "Tensor":
         """Other values, in this shape."""
         return replace(self, values=values)
@@ -233,7 +242,9 @@ def rearrange(move: Callable[[list[Ints]], Any], parts: Sequence[Tensor | Floats
         raise EmptyTensorError(result.shape)
     limits.check_limit(result.size // batch, limits.MAX_VIEW_CELLS, "values in one tensor")
     row, outer = _one_row(result, batch, width)
-    return replace(first, values=Values.joined(pool)[row]).batched(result.shape, batch, outer)
+    moved = replace(first, values=Values.joined(pool)[row]).batched(result.shape, batch, outer)
+    moved.note_shape(fewest_axes=2)
+    return moved
 
 
 class EmptyTensorError(QffError):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qff.arrays import Ints
-from qff.importers.record.nodes import Elementwise, Record, Windowed
+from qff.importers.record.nodes import Elementwise, Normalised, Record, Windowed
 from qff.importers.record.tensor import Tensor
 
 _SHORTEST_SERIES = 16
@@ -13,7 +13,8 @@ def note_axis(x: Tensor, axis: int) -> None:
     """A convolution or a recurrence runs along this axis. The first that has more than one step counts."""
     if x.record.timed is None and x.shape[axis] > 1:
         rows = np.arange(x.width).reshape(x.outer, 1, -1).repeat(x.batch, axis=1).reshape(x.shape)
-        x.record.timed = x.values.cells[np.moveaxis(rows, axis, 0).reshape(x.shape[axis], -1)]
+        steps = x.values.cells[np.moveaxis(rows, axis, 0).reshape(x.shape[axis], -1)]
+        x.record.timed = steps[:, (steps != steps[0]).any(axis=0)]  # Not what is broadcast to every step.
 
 
 def window(record: Record) -> Ints | None:
@@ -24,15 +25,28 @@ def window(record: Record) -> Ints | None:
     timed = () if record.timed is None else record.timed
     steps = [behind for cells in timed if len(behind := _inputs_behind(record, cells))]
     if sum(size > 1 for size in inputs.shape) > 1:
-        places = np.unravel_index(np.array([behind[0] for behind in steps], np.int64), inputs.shape)
-        axis = int(np.argmax([len(np.unique(along)) for along in places]))
-        return np.moveaxis(inputs, axis, 0).reshape(inputs.shape[axis], -1)
-    # A flat input may be reshaped in the model. Padding can repeat a step.
+        return _along(inputs, _axis_of(steps, inputs.shape) or 0)
+    if record.reshaped and (axis := _axis_of(steps, record.reshaped)) is not None:
+        return _along(inputs.reshape(record.reshaped), axis)
+    # A flat input may also be cut into channels. Padding can repeat a step.
     distinct = sorted({tuple(behind.tolist()) for behind in steps})
     is_even = len(distinct) > 1 and len(set(map(len, distinct))) == 1
     if is_even and np.array_equal(np.sort(distinct, axis=None), inputs.ravel()):
         return np.array(distinct)
     return inputs.reshape(-1 if steps else len(inputs), 1 if steps else -1)
+
+
+def _along(inputs: Ints, axis: int) -> Ints:
+    return np.moveaxis(inputs, axis, 0).reshape(inputs.shape[axis], -1)
+
+
+def _axis_of(steps: list[Ints], shape: tuple[int, ...]) -> int | None:
+    """The one along which the inputs behind these steps move. Those that every step reads say nothing."""
+    readers = np.bincount(np.concatenate([np.zeros(0, np.int64), *steps]))
+    firsts = [first for behind in steps for first in behind[readers[behind] < len(steps)][:1]]
+    if not firsts:
+        return None
+    return int(np.argmax([len(np.unique(along)) for along in np.unravel_index(firsts, shape)]))
 
 
 def series(record: Record) -> tuple[Ints, ...]:
@@ -50,7 +64,9 @@ def _inputs_behind(record: Record, cells: Ints, through_layers: bool = True) -> 
         index, cells = cells[is_own] - record.starts[number], cells[~is_own]
         if isinstance(node, Windowed) and not through_layers:
             return cells[:0]
-        if isinstance(node, Elementwise | Windowed):
+        if isinstance(node, Normalised):
+            cells = np.union1d(cells, node.reads.cells.ravel()[index])
+        elif isinstance(node, Elementwise | Windowed):
             read = node.read_by(index).cells
             if isinstance(node, Elementwise) and read.ndim > 1:
                 counts = np.array([len(np.unique(side)) for side in node.reads.cells])

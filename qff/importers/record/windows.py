@@ -76,7 +76,8 @@ def convolve(x: Tensor, kernel: Floats, bias: ArrayLike | None, sliding: Sequenc
     if biases.shape != (filters,):
         raise QffError(f"a convolution with {filters} filters has {biases.size} biases")
     windows, weights = _windows(x, sliding), kernel.reshape(filters, -1)
-    for axis in range(len(sliding)):
+    # A kernel that covers an axis, or is one value wide along it, only mixes what lies at one time.
+    for axis in sorted(range(len(sliding)), key=lambda i: (windows.shape[1 + i] == 1, sliding[i].size == 1)):
         timing.note_axis(x, 1 + axis)
     if groups == channels > 1:
         repeated = windows.moved(lambda cells: np.repeat(cells, filters // groups, axis=-1))
@@ -195,6 +196,7 @@ def _inside(places: Ints, first: int, end: int) -> Flags:
 
 def _windows(x: Tensor, sliding: Sequence[Sliding], repeats_a_tap: bool = False) -> Tensor:
     """(batch, the positions' axes, taps, channels), padded with zeros or else with one of the window's own taps."""
+    x.note_shape(fewest_axes=1)
     if len(sliding) not in (1, 2):
         raise QffError(f"convolution and pooling along {len(sliding)} axes cannot be run; qff runs them along 1 or 2")
     if len(x.shape) != len(sliding) + 2:
