@@ -13,6 +13,15 @@ from tests.importers.test_torch import exported
 pytestmark = pytest.mark.filterwarnings("ignore")
 STEPS_FIRST, CHANNELS_FIRST = np.arange(24).reshape(8, 3), np.arange(24).reshape(3, 8).T
 CONVOLUTION = nn.Conv1d(3, 2, 3, padding=1, padding_mode="reflect")
+
+
+def written_out(x, cell):
+    state = None
+    for step in x.unbind(2):
+        state = cell(step, state)
+    return state
+
+
 CASES = {
     "convolution": ((3, 8), lambda x, f: f(x), CONVOLUTION, CHANNELS_FIRST),
     "transposed": ((8, 3), lambda x, f: f(x.transpose(1, 2)), CONVOLUTION, STEPS_FIRST),
@@ -21,6 +30,15 @@ CASES = {
     "reshaped": ((24,), lambda x, f: f(x.reshape(-1, 3, 8)), CONVOLUTION, CHANNELS_FIRST),
     "image": ((1, 8, 3), lambda x, f: f(x), nn.Conv2d(1, 2, 2), STEPS_FIRST),
     "normalised": ((3, 8), lambda x, f: f(nn.functional.layer_norm(x, [8])), CONVOLUTION, CHANNELS_FIRST),
+    "standardised": ((3, 8), lambda x, f: f(x / (x.std(2, keepdim=True) + 0.1)), CONVOLUTION, CHANNELS_FIRST),
+    "written_out": ((3, 8), written_out, nn.GRUCell(3, 2), CHANNELS_FIRST),
+    "flat_and_written_out": ((24,), lambda x, f: written_out(x.reshape(-1, 3, 8), f), nn.GRUCell(3, 2), CHANNELS_FIRST),
+    "shared_by_steps": (
+        (8, 3),
+        lambda x, f: f(x[:, :, 0]) + f(x[:, :, 1]) + f(x[:, :, 2]),
+        nn.Linear(8, 2),
+        STEPS_FIRST,
+    ),
     "beside_its_mean": (
         (3, 8),
         lambda x, f: f(torch.cat([x[:, :2], x.mean((1, 2), keepdim=True).expand(-1, 1, 8)], 1)),
