@@ -68,7 +68,7 @@ class StreamRows(NamedTuple):
             widths.append(f"a step ({channels})")
         if (window := self.window) is not None and sequence_column is None:
             readings.append(lambda: whole(window))
-            widths.append(f"a whole window ({window.size})")
+            widths.append(f"a whole window ({window.size}, in {len(window)} steps)")
         refusals = []
         for reading in readings:
             try:

@@ -123,7 +123,10 @@ def test_deploy_and_verify(folder, tmp_path):
         ({"stream": 0}, "from 1"),
         ({"stream": 13}, "more than the 12 steps"),
         ({"stream": 1, "calibration": LOG[:11]}, "has only 11"),
-        ({"stream": 2, "calibration": LOG[:, :2]}, r"a run \(6 values\), or a step \(3\), or a whole window \(36\)"),
+        (
+            {"stream": 2, "calibration": LOG[:, :2]},
+            r"a run \(6 values\), or a step \(3\), or a whole window \(36, in 12 steps\)",
+        ),
         ({"stream": 2, "input_names": "a,b"}, "each of the 3 channels"),
         ({"stream": 2, "input_format": ">3h"}, "give --input-counts"),
         ({"stream": 2, "input_format": ">6h", "input_counts": 1}, "6 fields, and a step of the model has 3"),
@@ -166,3 +169,8 @@ def test_rows_must_fit_their_fields():
     net = uqff.load(model.data, "python")
     net.input[:] = struct.pack("<hI", 800, 2**32 - 1)
     assert net.run() == model.run([800, 2**32 - 1]).status == uqff.OUT_OF_RANGE | uqff.CLIPPED
+
+
+def test_a_sensor_that_fills_32_bits_is_pointed_to_the_upper_half():
+    with pytest.raises(qff.QffError, match="upper half of its field"):
+        qff.quantize(THRUST, input_format="<ii", input_counts={"mach": 1e-9, "altitude_ft": 1})

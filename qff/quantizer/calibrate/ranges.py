@@ -121,7 +121,7 @@ def input_box(
     if counts:
         _check_fields(network, counts.nearest(rows), ends, field)
         ends = np.clip(ends, *field)
-        _check_counts(network, ends)
+        _check_counts(network, ends, from_bytes=fields is not None)
         _check_shared_counts(network, counts, ties)
         cover = np.clip(_within_reach(cover, *ends), *field)
     outer = np.minimum(cover[0], ends[0]), np.maximum(cover[1], ends[1])
@@ -180,12 +180,13 @@ def _check_ends(network: Network, ends: Floats, limit: float) -> None:
             )
 
 
-def _check_counts(network: Network, ends: Floats) -> None:
+def _check_counts(network: Network, ends: Floats, from_bytes: bool) -> None:
+    cure = "read only the upper half of its field, as >h2x or <2xh does, and " * from_bytes
     for index, (low, high) in enumerate(ends.T):
         if not (max(-low, high) <= MAX_COUNT and high - low <= MAX_COUNTS_WIDE):
             raise QffError(
                 f"the range of {network.input_name(index)} is {low:.10g} to {high:.10g} counts, but counts stay "
-                f"within ±2**30 and span at most 2**28; give --input-counts a larger gain"
+                f"within ±2**30 and span at most 2**28; {cure}give --input-counts a larger gain"
             )
 
 
