@@ -102,7 +102,7 @@ def test_verify_notices_another_model_and_a_wrong_bit(models, flash):
     on(flash, succeeds, "deploy", models / "thrust.qff")
     assert "run qff deploy first" in on(flash, fails, "verify", models / "newer" / "thrust.qff")
     kernel = flash / "uqff" / "viper.py"
-    kernel.write_text(kernel.read_text().replace("^ 32767\n", "^ 32512\n"))  # The self-test does not saturate.
+    kernel.write_text(kernel.read_text().replace("^32767\n", "^32512\n"))  # The self-test does not saturate.
     assert "differs: the board's viper back end answered" in on(flash, fails, "verify", models / "thrust.qff")
 
 
