@@ -54,17 +54,22 @@ def work(stage: Stage, columns_at_once: int) -> StageCycles:
     return StageCycles(once=1, each_value=stage.count, each_weight=stage.count * columns)
 
 
-def kernel_cycles(file: Layout, core: Core) -> float:
+def stage_cycles(file: Layout, core: Core) -> list[float]:
+    """For each stage that runs."""
     if file.graph:
         works = zip(file.stages, graph_work.work(file, core.backend), strict=True)
-        return sum(
-            times * core.graph_stages[stage.op].get(name, 0) for stage, each in works for name, times in each.items()
-        )
-    return sum(
-        times * cost
+        return [
+            sum(times * core.graph_stages[stage.op].get(name, 0) for name, times in each.items())
+            for stage, each in works
+        ]
+    return [
+        sum(times * cost for times, cost in zip(work(stage, core.columns_at_once), core.stages[stage.op], strict=True))
         for stage in stages_that_run(file)
-        for times, cost in zip(work(stage, core.columns_at_once), core.stages[stage.op], strict=True)
-    )
+    ]
+
+
+def kernel_cycles(file: Layout, core: Core) -> float:
+    return sum(stage_cycles(file, core))
 
 
 def cycles(file: Layout, core: Core) -> int:

@@ -27,7 +27,7 @@ class Model:
 
     def __init__(self, data: bytes) -> None:
         contents = decode(data)
-        self.data = data
+        self.data, self.contents = data, contents
         self.program = contents.program
         self.input_names, self.output_names = contents.input_names, contents.output_names
         self.decision = contents.decision
@@ -64,12 +64,20 @@ class Model:
         return self.run(rows).outputs
 
     def read_rows(
-        self, rows: Any, columns: Columns = None, sequence_column: str | int | None = None, finite: bool = True
+        self,
+        rows: Any,
+        columns: Columns = None,
+        sequence_column: str | int | None = None,
+        finite: bool = True,
+        label_columns: Sequence[str] = (),
     ) -> Rows:
         names = self.input_names
         if stream := self.program.stream:
-            return StreamRows(stream, len(names) // stream.steps, names).runs(rows, columns, sequence_column, finite)
-        return read_rows(rows, len(names), names, columns, finite, self.program.has_state, sequence_column)
+            reader = StreamRows(stream, len(names) // stream.steps, names, label_columns=label_columns)
+            return reader.runs(rows, columns, sequence_column, finite)
+        return read_rows(
+            rows, len(names), names, columns, finite, self.program.has_state, sequence_column, label_columns
+        )
 
     def read_inputs(self, rows: Any, columns: Columns = None, sequence_column: str | int | None = None) -> NDArray[Any]:
         """Rows as ``net.input`` would hold them. With state or a stream, they are (sequences, steps, inputs)."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, Context
 
-_INPUTS_IN_A_LINE = 24
+INPUTS_IN_A_LINE = 24
 
 
 def at_most(bound: float) -> str:
@@ -13,5 +13,5 @@ def at_most(bound: float) -> str:
 
 def at_inputs(names: Sequence[str], values: Iterable[float]) -> str:
     pairs = [f"{name}={value:.12g}" for name, value in zip(names, values, strict=True)]
-    rest = len(pairs) - _INPUTS_IN_A_LINE
-    return ", ".join(pairs[:_INPUTS_IN_A_LINE]) + (f" and {rest} more inputs" if rest > 0 else "")
+    rest = len(pairs) - INPUTS_IN_A_LINE
+    return ", ".join(pairs[:INPUTS_IN_A_LINE]) + (f" and {rest} more inputs" if rest > 0 else "")

@@ -1,17 +1,19 @@
 """The main job: import, quantize, prove, encode."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from qff import per_value
+from qff import per_value, recipe
 from qff.arrays import Floats, Ints
 from qff.errors import QffError
+from qff.fingerprint import fingerprint
 from qff.float_model import channel_of, load_window_network
 from qff.format.contents import Contents
 from qff.format.writer import encode
@@ -20,6 +22,7 @@ from qff.importers.options import listed
 from qff.model import Model
 from qff.network import Network
 from qff.option_file import with_option_file
+from qff.origin import Origin
 from qff.program import Program
 from qff.program.formats import ByteFormat
 from qff.program.overflow import output_bounds
@@ -32,6 +35,8 @@ from qff.rows import read_rows
 from qff.stream_rows import Names, StreamRows, channel_names, default_names, run_names, window_names
 from qff.tuning import Bits, Goal, tune
 
+_DIGITS_OF_A_DIGEST = 8
+
 
 class _Source(NamedTuple):
     """The float model, and what users call its inputs: each one, or each channel of a stream."""
@@ -41,6 +46,7 @@ class _Source(NamedTuple):
     names: Names
     name_of_input: Ints
     board_names: Names  # Of ``net.input``.
+    digest: str  # Of the calibration rows, or empty.
 
 
 @with_option_file
@@ -75,9 +81,11 @@ def quantize(
             f"{'--columns' if columns else '--sequence-column'} picks from the calibration rows, and there are none"
         )
     given = (model, ImportOptions(**import_options), calibration, columns, sequence_column)
-    network, rows, names, name_of_input, board_names = _whole(*given) if stream is None else _stream(*given, stream)
+    source = _whole(*given) if stream is None else _stream(*given, stream)
+    network, rows, names, name_of_input, board_names, digest = source
     output_names = network.output_names or tuple(f"y{i}" for i in range(network.outputs))
-    limits = per_value.input_ranges(ranges, names, _own_ranges(network, name_of_input), network.was_quantized)
+    own_ranges = _own_ranges(network, name_of_input)
+    limits = per_value.input_ranges(ranges, names, own_ranges, network.was_quantized)
     network = replace(network, output_names=output_names, input_ranges=None)
     counts_in = per_value.counts("--input-counts", input_counts, names)
     counts_out = per_value.counts("--output-counts", output_counts, output_names)
@@ -109,7 +117,17 @@ def quantize(
             verdict = replace(verdict, excess=replace(verdict.excess, inputs=tuple(worst.tolist())))
     program = replace(program, input_format=format_in, output_format=format_out)
     ends = (board_names, output_names, network.decision)
-    return Model(encode(Contents(program, *ends, tuple(measured.tolist()), proof, verdict)))
+    contents = Contents(program, *ends, tuple(measured.tolist()), proof, verdict)
+
+    picks = {"columns": columns, "sequence_column": sequence_column or None}
+    formats = {"input_format": input_format, "output_format": output_format}
+    stated = [None if limit == own else limit for limit, own in zip(limits, own_ranges, strict=True)]
+    options = recipe.abridged(import_options | asdict(goal) | picks | formats, stated, contents)
+    row_shape = () if isinstance(model, str | os.PathLike) else tuple(getattr(calibration, "shape", ())[1:])
+    with threadpool_limits(1):
+        mark = fingerprint(network, program, verdict.budget)
+    origin = Origin(recipe.qff_version(), mark, digest[:_DIGITS_OF_A_DIGEST], options, row_shape * (len(row_shape) > 1))
+    return Model(encode(replace(contents, origin=origin)))
 
 
 def _whole(model: Any, options: ImportOptions, calibration: Any, columns: Any, sequence_column: Any) -> _Source:
@@ -120,12 +138,13 @@ def _whole(model: Any, options: ImportOptions, calibration: Any, columns: Any, s
     network = load_network(
         model, options, None if calibration is None else sample, calibrating=True, row_shape=row_shape
     )
-    names, rows = network.input_names, None
+    names, rows, digest = network.input_names, None, ""
     if calibration is not None:
         read = read_rows(calibration, network.inputs, names, columns, True, bool(network.next_state), sequence_column)
         names, rows = read.names, read.in_sequences()[0] if network.next_state else read.values
+        digest = read.digest()
     names = names or default_names(network.inputs)
-    return _Source(replace(network, input_names=names), rows, names, np.arange(network.inputs), names)
+    return _Source(replace(network, input_names=names), rows, names, np.arange(network.inputs), names, digest)
 
 
 def _stream(
@@ -134,7 +153,7 @@ def _stream(
     if isinstance(steps, bool) or not (isinstance(steps, Integral) and steps > 0):
         raise QffError(f"--stream takes the number of steps in each run, from 1, not {steps!r}")
     network = load_window_network(model, options, getattr(calibration, "shape", ())[1:])
-    window, rows = network.window, None
+    window, rows, digest = network.window, None, ""
     assert window is not None
     length, channels = window.shape
     if steps > length:
@@ -145,11 +164,11 @@ def _stream(
     if calibration is not None:
         reader = StreamRows(Stream(length, steps), channels, board_names, window)
         runs = reader.runs(calibration, columns, sequence_column)
-        rows, board_names = reader.windows(runs), runs.names
+        rows, board_names, digest = reader.windows(runs), runs.names, runs.digest()
     board_names = board_names or default_names(steps * channels)
     names = channel_names(board_names, steps)
     network = replace(network, input_names=window_names(names, window))
-    return _Source(network, rows, names, channel_of(window), board_names)
+    return _Source(network, rows, names, channel_of(window), board_names, digest)
 
 
 def _own_ranges(network: Network, name_of_input: Ints) -> list[per_value.Pair | None]:

@@ -1,5 +1,7 @@
 """A quantized model beside its float original, on the same rows."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,15 +9,26 @@ from numpy.typing import NDArray
 
 from qff.arrays import Flags, Floats, Ints
 from qff.errors import QffError
+from qff.fingerprint import has_fingerprint
 from qff.float_model import load_window_network
 from qff.importers import ImportOptions, RowSource, load_network
 from qff.model import Columns, Model
 from qff.network import Network
 from qff.program.units import in_physical_units
+from qff.recipe import options_of
 from qff.rows import Rows
 from qff.stream_rows import StreamRows, as_rows
 
+ANOTHER_MODEL = "the float model is not the one that was quantized"
+
 _VALUES_AT_ONCE = 1 << 22
+_OF_THE_CONTAINER = ("output", "activations", "layout", "input_shape")
+
+
+class Original(NamedTuple):
+    network: Network
+    options: dict[str, Any]  # That it was imported with.
+    is_same: bool | None  # As the one that was quantized. A file of version 1 cannot tell.
 
 
 class Comparison(NamedTuple):
@@ -29,10 +42,47 @@ class Comparison(NamedTuple):
     status: Ints
 
 
-def float_original(model: Model, source: Any, options: ImportOptions, rows: RowSource | None = None) -> Network:
+def float_original(model: Model, source: Any, given: Mapping[str, Any], rows: RowSource | None = None) -> Original:
+    """Imported with the options that the file remembers, and those ``given`` in their place.
+
+    The same model in another container may need fewer: ONNX states its activations, and may have its scaling built in.
+    """
     if isinstance(source, Network):
-        return source
-    return load_window_network(source, options) if model.program.stream else load_network(source, options, rows)
+        return Original(source, {}, _is_same(model, source))
+    remembered = options_of(model.contents) if model.contents.origin else {}
+    remembered = {field.name: remembered[field.name] for field in fields(ImportOptions) if field.name in remembered}
+    portable = {key: value for key, value in remembered.items() if key not in _OF_THE_CONTAINER}
+    given = {key: value for key, value in given.items() if value is not None}
+    others, refusals = [], []
+    choices = [{key: value for key, value in each.items() if key not in given} for each in (remembered, portable, {})]
+    for options in (each | given for index, each in enumerate(choices) if each not in choices[:index]):
+        try:
+            network = _imported(model, source, ImportOptions(**options), rows)
+        except QffError as refusal:
+            refusals.append(refusal)
+            continue
+        others.append(Original(network, options, _is_same(model, network)))
+        if others[-1].is_same:
+            return others[-1]
+    if not others:
+        raise refusals[0]
+    return others[0]
+
+
+def _imported(model: Model, source: Any, options: ImportOptions, rows: RowSource | None) -> Network:
+    row_shape = origin.row_shape if (origin := model.contents.origin) and not options.state else ()
+    if model.program.stream:
+        return load_window_network(source, options, row_shape)
+    no_rows = np.zeros((0, len(model.input_names)))  # They still tell a live module's width.
+    return load_network(source, options, rows or (lambda _names, _count: no_rows), row_shape=row_shape)
+
+
+def _is_same(model: Model, network: Network) -> bool | None:
+    if not (model.verdict and (origin := model.contents.origin)):
+        return None
+    if mismatch(model, network):
+        return False
+    return has_fingerprint(origin.fingerprint, network, model.program, model.verdict.budget)
 
 
 def mismatch(model: Model, network: Network) -> str | None:
@@ -53,14 +103,17 @@ def mismatch(model: Model, network: Network) -> str | None:
     return None
 
 
-def read_physical(model: Model, network: Network, rows: Any, columns: Columns, sequence_column: Any) -> Rows:
+def read_physical(
+    model: Model, network: Network, rows: Any, columns: Columns, sequence_column: Any, label_columns: Sequence[str] = ()
+) -> Rows:
     """With the float model at hand, the rows of a stream may be whole windows."""
     if not (stream := model.program.stream):
-        return model.read_rows(rows, columns, sequence_column)
+        return model.read_rows(rows, columns, sequence_column, label_columns=label_columns)
     if problem := mismatch(model, network):
         raise QffError(problem)
     names = model.input_names
-    return StreamRows(stream, len(names) // stream.steps, names, network.window).runs(rows, columns, sequence_column)
+    reader = StreamRows(stream, len(names) // stream.steps, names, network.window, label_columns)
+    return reader.runs(rows, columns, sequence_column)
 
 
 def compare(model: Model, network: Network, rows: Rows) -> Comparison:

@@ -48,18 +48,20 @@ class StreamRows(NamedTuple):
     channels: int
     names: Names | None = None  # Of a run.
     window: Ints | None = None
+    label_columns: Sequence[str] = ()
 
     def runs(self, source: Any, columns: Any, sequence_column: Any, finite: bool = True) -> Rows:
         """A whole window becomes the sequence of runs that brings it."""
         steps, channels, names = self.stream.steps, self.channels, self.names
 
         def read(count: int, names: Names | None) -> Rows:
-            return read_rows(source, count, names, columns, finite, True, sequence_column)
+            return read_rows(source, count, names, columns, finite, True, sequence_column, self.label_columns)
 
         def whole(window: Ints) -> Rows:
-            windows = read_rows(source, window.size, None, columns, finite, False, sequence_column).values[:, window]
-            sequences = self.stream.sequences(windows)
-            return Rows(names, sequences.reshape(-1, steps * channels), np.full(len(windows), self.stream.runs))
+            given = read_rows(source, window.size, None, columns, finite, False, sequence_column, self.label_columns)
+            values = self.stream.sequences(given.values[:, window]).reshape(-1, steps * channels)
+            lengths = np.full(len(given.values), self.stream.runs)
+            return Rows(names, values, lengths, given.labels, np.arange(len(lengths)).repeat(lengths))
 
         readings: list[Callable[[], Rows]] = [lambda: read(steps * channels, names)]
         widths = [f"a run ({steps * channels} values)"]
@@ -109,6 +111,7 @@ def _grouped(single: Rows, steps: int, names: Sequence[str] | None) -> Rows:
             "Left out at the end of a sequence, as a run takes %d steps: %d rows.", steps, spare.sum()
         )
     index = np.arange(len(single.values)) - (np.cumsum(lengths) - lengths).repeat(lengths)
-    values = single.values[index < (runs * steps).repeat(lengths)].reshape(runs.sum(), -1)
+    kept = np.flatnonzero(index < (runs * steps).repeat(lengths))
+    values = single.values[kept].reshape(runs.sum(), -1)
     own = tuple(names) if names else single.names and run_names(single.names, steps)
-    return Rows(own, values, None if single.lengths is None else runs)
+    return Rows(own, values, None if single.lengths is None else runs, single.labels, kept[steps - 1 :: steps])

@@ -10,13 +10,12 @@ from threadpoolctl import threadpool_limits
 
 from qff.arrays import Floats
 from qff.errors import QffError
-from qff.importers import ImportOptions
 from qff.model import Model, load
 from qff.network import Network
 from qff.proof.prover import Search, allowed_work
 from qff.quantizer.calibrate.sequences import made_up_runs
 from qff.quantizer.idle_clips import behind
-from qff.reference import compare, float_original, mismatch, read_physical
+from qff.reference import ANOTHER_MODEL, compare, float_original, mismatch, read_physical
 from qff.rows import Rows
 from qff.tuning import MOST_ON_MIXTURES
 from uqff import WARMING_UP
@@ -43,14 +42,15 @@ def assert_drift(
 
     The limit is the stored proven bound, or ``max_error`` (one number, or one for each output) where that is lower.
     ``rows`` of physical inputs are checked too, and seed the search. No more than ``max_flagged`` of them, or else of
-    rows drawn from the ranges, may be flagged. ``import_options`` are those that ``qff.quantize`` was given.
+    rows drawn from the ranges, may be flagged. It also fails if the float model is not the one that was quantized.
+    The file remembers its ``import_options``, unless it is of version 1.
 
     A model with state is run through ``rows`` in sequences, or else through made-up ones. No bound holds for a whole
     run, so the limit is ``max_error``, or five times the file's budget. A stream is held to its bound.
     """
     __tracebackhide__ = True
     model = quantized if isinstance(quantized, Model) else load(quantized)
-    network = float_original(model, float_model, ImportOptions(**import_options))
+    network, _, is_same = float_original(model, float_model, import_options)
     if problem := mismatch(model, network):
         raise AssertionError(problem)
     bounds = model.proof.bound if model.proof else (None,) * network.outputs
@@ -58,7 +58,7 @@ def assert_drift(
     allowed = _allowed(max_error, network.outputs)
     if max_error is None and network.next_state and model.verdict:
         allowed = MOST_ON_MIXTURES * np.array(model.verdict.budget)
-    elif max_error is None and None in bounds:
+    elif max_error is None and None in bounds and is_same is not False:
         raise QffError(f"{model.output_names[bounds.index(None)]} has no proven bound to check; give max_error")
 
     given = None if rows is None else read_physical(model, network, rows, None, sequence_column)
@@ -67,15 +67,18 @@ def assert_drift(
             _run(network, model, given) if model.program.is_stepwise else _search(network, model, given, effort)
         )
 
+    cause = f"; {ANOTHER_MODEL}" * (is_same is False)
     for name, found, row, bound, limit in zip(model.output_names, errors, worst_rows, proven, allowed, strict=True):
         where = ", ".join(f"{column}={x:.10g}" for column, x in zip(model.input_names, row, strict=True))
         if found > bound:
             raise AssertionError(
-                f"{name} drifts by {found:.6g}, above its proven bound of {bound:.6g}, at {where}; "
-                f"was the file made from this model, with these options?"
+                f"{name} drifts by {found:.6g}, above its proven bound of {bound:.6g}, at {where}"
+                + (cause or "; was the file made from this model, with these options?")
             )
         if found > limit:
-            raise AssertionError(f"{name} drifts by {found:.6g}, above max_error={limit:.6g}, at {where}")
+            raise AssertionError(f"{name} drifts by {found:.6g}, above max_error={limit:.6g}, at {where}{cause}")
+    if is_same is False:
+        raise AssertionError(f"{ANOTHER_MODEL}: it was retrained, or given other options; quantize it again")
     if flagged > max_flagged:
         which = "rows drawn from the ranges; give rows= that are like real ones" if given is None else "the rows"
         raise AssertionError(f"too little was checked: the board flags {flagged:.0%} of {which}")

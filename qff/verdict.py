@@ -10,7 +10,7 @@ class Excess:
     output: int
     in_probability: bool  # The output is a logit, and the error is in the probability that it means.
     error: float
-    inputs: tuple[float, ...]  # Physical.
+    inputs: tuple[float, ...]  # Physical. A file holds none if there are too many to print.
 
 
 @dataclass(frozen=True)

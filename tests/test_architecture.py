@@ -8,11 +8,11 @@ from tools.environment import ROOT
 
 # A part may import those before it, unless it is to stay apart from them.
 ORDER = [
-    *("errors", "arrays", "limits", "atomic", "phrases", "verdict", "counted_cycles", "graph_work", "cost"),
+    *("errors", "arrays", "limits", "atomic", "phrases", "verdict", "origin", "counted_cycles", "graph_work", "cost"),
     *("option_text", "option_file"),
-    *("network", "program", "per_value", "rows", "stream_rows", "importers", "float_model"),
+    *("network", "program", "per_value", "rows", "stream_rows", "importers", "float_model", "fingerprint"),
     *("quantizer", "proof", "tuning", "format"),
-    *("model", "reference", "pipeline", "testing", "report", "board", "cli", "__main__"),
+    *("recipe", "model", "reference", "pipeline", "testing", "report", "board", "cli", "__main__"),
 ]
 APART = {"network": {"program"}, "program": {"network"}, "importers": {"program"}, "proof": {"quantizer", "importers"}}
 

@@ -94,12 +94,20 @@ def test_a_graph_is_read_as_it_was_written(graph, bits, counts):
     assert summarize(Model(data))["flash_bytes"] == len(data)
 
 
-def test_a_graph_keeps_its_worst_row_in_the_digits_that_a_board_reads():
+def test_a_long_worst_row_is_left_for_the_report_to_find():
     contents, row = graph_contents(graphs.cnn, 8), np.random.default_rng(0).normal(size=48).astype(np.float32)
     verdict = Verdict((0.01,) * 3, False, 2.0, Excess(0, False, 0.02, tuple(row.tolist())), True, False)
     data = encode(replace(contents, verdict=verdict))
-    assert np.array_equal(np.float32(decode(data).verdict.excess.inputs), row)
-    assert len(data) - len(encode(contents)) < 7 * len(row)
+    assert decode(data).verdict == replace(verdict, excess=replace(verdict.excess, inputs=()))
+    assert len(data) - len(encode(contents)) < 48
+
+
+def test_a_graph_keeps_a_short_worst_row_in_the_digits_that_a_board_reads():
+    contents = graph_contents(graphs.gru_step, 8)
+    row = np.random.default_rng(0).normal(size=len(contents.input_names)).astype(np.float32)
+    verdict = Verdict((0.01,), False, 2.0, Excess(0, False, 0.02, tuple(row.tolist())), True, False)
+    kept = decode(encode(replace(contents, verdict=verdict))).verdict.excess.inputs
+    assert kept == tuple(map(float, row.astype(str)))
 
 
 def altered(graph, kind, change):

@@ -107,7 +107,8 @@ def test_a_report_and_a_drift_check_notice_a_retrained_model(folder, tmp_path):
     succeeds("report", *options, "--against", folder / "policy.onnx")
     assert "on 240 rows" in (tmp_path / "report.html").read_text()
     forgotten = [option for option in options if option not in STATE]
-    assert "pair the two with --state" in fails("report", *forgotten, "--against", folder / "policy.onnx")
+    succeeds("report", *forgotten, "--against", folder / "policy.onnx")
+    assert "Error against time" in (tmp_path / "report.html").read_text("utf-8")
     assert "is off by" in fails("report", *options, "--against", tmp_path / "retrained.onnx")
     for rows in (None, RUNS):
         assert_drift(folder / "policy.onnx", folder / "policy.qff", rows=rows, state={"h_in": "h_out"})
@@ -122,5 +123,6 @@ def test_a_live_cnn_takes_its_shape_from_the_rows():
     model, expected = qff.quantize(cnn, windows, proof_effort=0.05), cnn(torch.tensor(windows).float()).detach().numpy()
     assert (np.abs(model.predict(windows) - expected) < 0.01 * np.ptp(expected, axis=0)).all()
     assert_drift(cnn, model, rows=windows, effort=0.05, input_shape=(1, 3, 40))
+    assert_drift(cnn, model, rows=windows, effort=0.05)
     with pytest.raises(qff.QffError, match="is for a model with state"):
         model.run(windows, sequence_column=1)

@@ -1,12 +1,14 @@
 import base64
 import json
 import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import qff
+from qff.format.writer import encode
 from qff.importers import load_network
 from qff.report.drift import measure_drift
 from qff.rows import Rows
@@ -57,9 +59,17 @@ def test_another_float_model_is_noticed(tmp_path):
 
 
 @pytest.mark.parametrize("effort", [0, 1])
-def test_a_report_without_the_import_options_fails(tmp_path, effort):
-    page = page_for(tmp_path, qff.quantize(FAULT, input_mean=0.5, proof_effort=effort), FAULT, check=fails)
-    assert "with the same options" in page
+def test_only_a_file_that_remembers_its_import_options_can_do_without_them(tmp_path, effort):
+    model = qff.quantize(FAULT, input_mean=0.5, proof_effort=effort)
+    assert "Do not sign" not in page_for(tmp_path, model, FAULT)
+    forgetful = qff.Model(encode(replace(model.contents, origin=None)))
+    assert "with the same options" in page_for(tmp_path, forgetful, FAULT, check=fails)
+
+
+def test_a_change_within_the_proven_bound_is_noticed(tmp_path):
+    retrained = altered(tmp_path, lambda m: m["layers"][1].update(bias=[0, 1e-3, 0]))
+    page = page_for(tmp_path, qff.quantize(FAULT, bits=8, proof_effort=0.05), retrained, check=fails)
+    assert "Do not sign: the float model is not the one that was quantized." in page and "Verdict" not in page
 
 
 @pytest.mark.parametrize("options", [{}, {"input_counts": 0.01, "output_counts": 1e-5}])

@@ -1,6 +1,7 @@
 """Streams and bytes through the commands, from PyTorch's own export."""
 
 import json
+import re
 import struct
 
 import numpy as np
@@ -15,6 +16,7 @@ import uqff
 from qff.testing import assert_drift
 from tests.commands import fails, succeeds
 from tests.examples import EXAMPLES
+from tests.pages import blocks, cells_after
 from tools.rigs.serial_board import SerialBoard
 
 WINDOW, GAIN = 12, 1 / 4096
@@ -109,6 +111,25 @@ def test_report_and_drift_tell_the_float_model_from_another(folder, rows, tmp_pa
     assert_drift(folder / "cnn.onnx", folder / "bytes.qff", rows=folder / rows)
     with pytest.raises(AssertionError, match="drifts"):
         assert_drift(tmp_path / "other.onnx", folder / "floats.qff")
+
+
+@pytest.mark.parametrize("rows", ["log.csv", "windows.npy"])
+def test_the_sign_off_of_a_stream(folder, rows, tmp_path):
+    expected, page = np.load(folder / "expected.npy"), tmp_path / "page.html"
+    np.save(tmp_path / "labels.npy", expected if rows == "windows.npy" else np.pad(expected, [(WINDOW - 1, 0), (0, 0)]))
+    sources = ("--against", folder / "cnn.onnx", "--rows", folder / rows, "--labels", tmp_path / "labels.npy")
+    succeeds("report", folder / "bytes.qff", *sources, "-o", page)
+    text = page.read_text("utf-8")
+    assert float(cells_after(text, "RMSE")[1]) < 1e-4
+    assert ("Error against time" in text) == (rows == "log.csv")
+    (tmp_path / "worst.csv").write_text(blocks(text, 'class="as-run"')[1])
+    outputs, status = qff.load(folder / "bytes.qff").run(tmp_path / "worst.csv")
+    shown = float(re.findall(r"and (\S+) from the board", text)[1])
+    assert status[-1] == 0 and np.isclose(outputs[-1] * 1e-4, shown).any()
+    if rows == "log.csv":
+        (tmp_path / "options.toml").write_text(*blocks(text, 'id="options"'))
+        again = qff.quantize(folder / "cnn.onnx", folder / rows, options=tmp_path / "options.toml")
+        assert again.data == (folder / "bytes.qff").read_bytes()
 
 
 def test_deploy_and_verify(folder, tmp_path):

@@ -64,7 +64,7 @@ def readings(
     For a counts model, whole numbers may be counts or physical values. Both are run, so that nothing is guessed.
     """
     counts = model.program.input_counts
-    _, values, lengths = model.read_rows(path, columns, sequence_column, finite=bool(counts))
+    _, values, lengths, *_ = model.read_rows(path, columns, sequence_column, finite=bool(counts))
 
     def in_sequences(table: NDArray[Any]) -> Sequences:
         rows = model.read_inputs(table).reshape(table.shape)

@@ -1,5 +1,6 @@
 """The command line parses and prints; the library does the work. Commands import it late, so that --help is quick."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -97,39 +98,29 @@ def inspect(model: Path, as_json: bool) -> None:
 @click.option("--against", type=FILE, required=True, metavar="FLOAT_MODEL", help="The model that was quantized.")
 @click.option("--rows", type=FILE, required=True, metavar="ROWS", help="Inputs, as CSV or .npy, in physical units.")
 @click.option("-o", "target", type=FILE, required=True, metavar="REPORT.html", help="The file to write.")
+@click.option("--labels", metavar="FILE|COLUMN,...", help="The right class or targets for each row.")
 @options.option_file
 @options.columns
 @options.sequence_column
 @options.import_options
-def report(model: Path, against: Path, rows: Path, target: Path, option_file: Path | None, **typed: Any) -> None:
-    """Write one page that compares a model with its float original."""
+def report(
+    model: Path, against: Path, rows: Path, target: Path, labels: str | None, option_file: Path | None, **typed: Any
+) -> None:
+    """Write the page for a sign-off. The file remembers its import options."""
     from qff.atomic import replacing
-    from qff.importers import ImportOptions
-    from qff.model import load
     from qff.option_file import merged
-    from qff.reference import float_original, read_physical
-    from qff.report.drift import measure_drift, unexplained_errors
-    from qff.report.page import render
+    from qff.report.sign_off import make_report
 
-    options.keep_sources(target, model, against, rows, option_file)
+    options.keep_sources(
+        target, model, against, rows, option_file, Path(labels) if labels and os.path.exists(labels) else None
+    )
     settings = {key: value for key, value in merged(option_file, typed).items() if key in typed}
-    picks = settings.pop("columns", None), settings.pop("sequence_column", None)
-    quantized = load(model)
-
-    def sample(_names: Any, width: int) -> Any:
-        """An output that takes other inputs than the file does is listed without its range."""
-        values = quantized.read_rows(rows, *picks).values
-        return values if width == values.shape[1] else values[:0]
-
-    network = float_original(quantized, against, ImportOptions(**settings), sample)
-    read = read_physical(quantized, network, rows, *picks)
-    drift = measure_drift(quantized, network, read)
-    page = render(quantized, drift, model.name, against.name)
+    page, alarm = make_report(model, against, rows, labels, settings)
     with replacing(target) as file:
         file.write(page.encode())
     click.echo(f"Wrote {target}.")
-    if unexplained := unexplained_errors(quantized, drift):
-        raise QffError(f"{unexplained[0]}; give the float model, and the import options, that were quantized")
+    if alarm:
+        raise QffError(f"{alarm}; give the float model, and the import options, that were quantized")
 
 
 @main.command()

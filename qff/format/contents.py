@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from qff.network import Decision
+from qff.origin import Origin
 from qff.program import Program
 from qff.proof.result import Proof
 from qff.verdict import Verdict
@@ -18,4 +19,5 @@ class Contents:
     measured_error: tuple[float, ...] | None = None
     proof: Proof | None = None
     verdict: Verdict | None = None
+    origin: Origin | None = None
     version: int = VERSION  # Of the file that was read.

@@ -1,9 +1,10 @@
 """The last section of a file: what only the host reads, as a deflated JSON object."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from decimal import ROUND_DOWN, ROUND_HALF_EVEN, ROUND_UP, Context
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 from qff.arrays import Floats
 from qff.format.contents import Contents
 from qff.network import Decision
+from qff.origin import Origin
+from qff.phrases import INPUTS_IN_A_LINE
 from qff.program import IntegerLayer, Scale
 from qff.program.typed_ranges import shortest_decimals
 from qff.program.units import Counts
@@ -23,6 +26,9 @@ Notes = dict[str, Any]
 _LARGEST = 1 << 26
 # Deflate starts from this text, or the keys would be a noticeable part of a small file. It is part of the format.
 _PRIMER = (
+    b'"ranges":[true],"input_mean":["input_std":["input_clip":[["output_scale":["output_clip":[["input_names":true,'
+    b'"classes":true,"state":{"output":"activations":"max_error":"proof_effort":0.0,"input_format":"output_format":'
+    b',"origin":["0.1.0","",{"bits":16,"bits":8},[]]}'
     b'"input_counts":{"gain":[,"offset":["output_counts":"sigmoid"tanh"linear"relu",{"layers":[{"activation":"softmax",'
     b'"neurons":,"before":[[2.644147e-06],[0.0]],"after":[[1.192093e-07],[0.0]]}],"decision":{"rule":"highest",'
     b'"threshold":0.5},"measured_error":[0.000],"proof":{"found":[0.00],"loose":[0],"never_clips":false,"margin":null},'
@@ -84,7 +90,9 @@ def _verdict_notes(verdict: Verdict, is_graph: bool) -> Notes:
     if verdict.excess:
         notes["excess"]["error"] = _short([verdict.excess.error], 3)[0]
         row = np.array(verdict.excess.inputs)
-        if is_graph and np.array_equal(row, row.astype(np.float32)):  # The board reads no more, and a window is long.
+        if len(row) > INPUTS_IN_A_LINE:  # It could outweigh the model, and the report can search for it again.
+            notes["excess"]["inputs"] = []
+        elif is_graph and np.array_equal(row, row.astype(np.float32)):  # The board reads no more.
             notes["excess"]["inputs"] = shortest_decimals(row).tolist()
     return notes
 
@@ -101,6 +109,7 @@ def pack_notes(contents: Contents, is_graph: bool) -> bytes:
         "measured_error": contents.measured_error and _short(contents.measured_error, 3),
         "proof": proof and _proof_notes(proof),
         "verdict": contents.verdict and _verdict_notes(contents.verdict, is_graph),
+        "origin": contents.origin and astuple(contents.origin),
     }
     text = json.dumps({key: note for key, note in notes.items() if note}, separators=(",", ":"))
     deflate = zlib.compressobj(9, wbits=-15, zdict=_PRIMER)
@@ -139,11 +148,18 @@ def unpack_counts(note: Notes | None, count: int) -> Counts | None:
     return Counts(for_each(note["gain"], count), for_each(note["offset"], count)) if note else None
 
 
+def unpack_origin(note: list[Any]) -> Origin:
+    version, fingerprint, calibration, options, row_shape = note
+    if not re.fullmatch(r"[\w.+!-]+ [0-9a-f]{20} [0-9a-f]*", " ".join([version, fingerprint, calibration])):
+        raise ValueError("its origin is not a version and two digests")
+    return Origin(version, fingerprint, calibration, {**options}, tuple(map(int, row_shape)))
+
+
 def unpack_verdict(note: Notes | None, inputs: int, outputs: int) -> Verdict | None:
     if not note:
         return None
     if excess := note["excess"]:
-        row = tuple(for_each(excess["inputs"], inputs).tolist())
+        row = tuple(for_each(excess["inputs"], inputs).tolist()) if excess["inputs"] else ()
         excess = Excess(range(outputs)[excess["output"]], bool(excess["in_probability"]), float(excess["error"]), row)
     return Verdict(
         tuple(for_each(note["budget"], outputs).tolist()),

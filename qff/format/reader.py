@@ -9,7 +9,7 @@ import numpy as np
 from qff.errors import QffError
 from qff.format.checks import check_flow, check_size
 from qff.format.contents import Contents
-from qff.format.notes import Notes, unpack_counts, unpack_notes, unpack_scale, unpack_verdict
+from qff.format.notes import Notes, unpack_counts, unpack_notes, unpack_origin, unpack_scale, unpack_verdict
 from qff.format.records import formats
 from qff.format.self_test import expected_checksum
 from qff.format.stage_reader import stored_codes, unpack_stages
@@ -52,7 +52,8 @@ def _contents(file: Layout, notes: Notes) -> Contents:
     check_flow(program)
     judged = program.stream.window * file.inputs // program.stream.steps if program.stream else file.inputs
     verdict = unpack_verdict(notes.get("verdict"), judged, file.outputs)
-    return Contents(program, inputs, outputs, decision, measured, proof, verdict, file.version)
+    origin = unpack_origin(notes["origin"]) if verdict and "origin" in notes else None
+    return Contents(program, inputs, outputs, decision, measured, proof, verdict, origin, file.version)
 
 
 def _proof(file: Layout, note: Notes) -> Proof:

@@ -17,6 +17,7 @@ from qff.importers.options import ImportOptions, listed
 from qff.importers.record import timing
 from qff.importers.record.formulas import recorded, varies
 from qff.importers.record.graph import ModelOutput, numbered
+from qff.importers.record.scaling import input_scaling
 from qff.importers.record.scores import Scores
 from qff.importers.record.tensor import Tensor
 from qff.network import Decision, Layer, Network
@@ -111,7 +112,7 @@ def _network(choice: Choice, options: ImportOptions) -> Network:
         ranges = tuple(ends and (float(ends[0] * s + m), float(ends[1] * s + m)) for ends, m, s in pairs)
     series = timing.series(final.record) if any(map(_is_feature, network.layers)) else ()
     network = replace(network, window=timing.window(final.record), series=series)
-    network = replace(network, was_quantized=chosen.was_quantized)
+    network = replace(network, was_quantized=chosen.was_quantized, input_scaling=input_scaling(final.record))
     return replace(network, input_names=input_names, output_names=names, input_ranges=ranges, decision=decision)
 
 

@@ -64,6 +64,7 @@ class Network:
     window: Ints | None = None  # The inputs' indices as (steps, values of one step), if the model has one input.
     series: tuple[Ints, ...] = ()  # Sets of inputs that are the samples of one signal, and so have one range.
     was_quantized: bool = False  # Its clips are then the limits of its tensors, which real values fill.
+    input_scaling: Floats | None = None  # The gains and offsets that are folded into the layers, for people to read.
 
     @classmethod
     def chain(

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from qff.arrays import Floats
+from qff.arrays import Floats, Ints
 from qff.report.drift import LayerDrift
 
 STYLE: Any = {
@@ -26,6 +26,7 @@ _WIDTH = 9.5
 _BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#9aa3ab"
 _POINTS = 2000
 _NAME_LENGTH = 32
+_TIME_BINS = 400
 
 
 def _embedded(figure: Figure) -> str:
@@ -83,6 +84,28 @@ def range_use(names: Sequence[str], low: Floats, high: Floats) -> str:
     colours = [_ORANGE if outside else _BLUE for outside in (low < 0) | (high > 100)]
     axes.barh(range(len(names)), np.maximum(high - low, 0.3), left=low, height=0.4, color=colours)
     axes.set_xlabel("% of the input's range; orange where rows leave it")
+    return _embedded(figure)
+
+
+def error_in_time(steps: Ints, shares: Floats, label: str) -> str:
+    """Over all sequences. Where they are long, a point stands for several steps."""
+    width = -(-(int(np.ptp(steps)) + 1) // _TIME_BINS)
+    bins = (steps - steps.min()) // width
+    counts = np.bincount(bins)
+    largest, times = np.zeros(len(counts)), 1 + steps.min() + width * np.arange(len(counts))
+    np.maximum.at(largest, bins, shares)
+    rms = np.sqrt(np.bincount(bins, shares**2) / np.maximum(counts, 1))
+    figure = Figure((_WIDTH, 2.8), layout="constrained")
+    axes = figure.subplots()
+    for title, values, colour in (("largest", largest, _BLUE), ("RMS", rms, _GREY)):
+        shown = np.where(counts, 100 * values, np.nan)
+        axes.plot(times, shown, ".-", color=colour, linewidth=1, markersize=2, label=title)
+    if largest.max() > 0.5:
+        axes.axhline(100, color=_ORANGE, linewidth=1, label="budget")
+    axes.set(xlabel=label, ylabel="error, % of the budget", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside upper right", ncols=3)
     return _embedded(figure)
 
 

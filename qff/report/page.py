@@ -1,7 +1,10 @@
 """Fills the report's template."""
 
+import csv
+import io
 import warnings
 from collections import Counter
+from typing import NamedTuple
 
 import jinja2
 import matplotlib
@@ -9,13 +12,39 @@ import numpy as np
 
 from qff.arrays import Floats, Ints
 from qff.model import Model
-from qff.report import figures, wording
-from qff.report.drift import Drift, unexplained_errors
+from qff.reference import Original
+from qff.report import figures, scaling, wording
+from qff.report.diagram import diagram
+from qff.report.drift import Drift
+from qff.report.provenance import Files, Provenance
 from qff.report.summary import summarize
+from qff.report.truth import Scores
+from qff.report.worst import Worst
 from uqff import CLIPPED, OUT_OF_RANGE
 
 _CHART_LINES = 32
 _SCATTER_PLOTS = 6
+
+
+class Findings(NamedTuple):
+    drift: Drift
+    alarms: list[str]  # Signs of another float model.
+    worst: list[Worst]  # On the rows, and then in the ranges.
+    scores: Scores | None
+
+
+def _as_csv(table: wording.Table) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(table)
+    return text.getvalue()
+
+
+def _standing(model: Model, findings: Findings) -> str:
+    """The colour of the verdict. What the report finds itself can only make it worse."""
+    verdict = model.verdict
+    if verdict and (verdict.excess or any(worst.share > 1 for worst in findings.worst)):
+        return "over"
+    return "proven" if verdict and verdict.proven else "open"
 
 
 def _worst(badness: Floats, most: int) -> Ints:
@@ -39,7 +68,8 @@ def _changed_labels(model: Model, drift: Drift) -> wording.Table | None:
     return [["float", "integer", "status", "rows"], *rows]
 
 
-def render(model: Model, drift: Drift, title: str, float_name: str) -> str:
+def render(model: Model, original: Original, findings: Findings, files: Files, provenance: Provenance) -> str:
+    drift, standing = findings.drift, _standing(model, findings)
     summary, trusted = summarize(model), drift.status == 0
     integer, reference = drift.integer[trusted], drift.reference[trusted]
     rms, largest = np.sqrt(np.mean((integer - reference) ** 2, axis=0)), np.abs(integer - reference).max(axis=0)
@@ -63,6 +93,11 @@ def render(model: Model, drift: Drift, title: str, float_name: str) -> str:
             "drift": figures.drift(layer_names, drift.layers),
             "ranges": figures.range_use(_picked(model.input_names, fullest), used_from[fullest], used_to[fullest]),
         }
+        if model.program.is_stepwise and np.ptp(drift.steps[trusted]):
+            unit = "run" if model.program.stream else "step"
+            charts["time"] = figures.error_in_time(
+                drift.steps[trusted], drift.shares[trusted], f"{unit} since the reset"
+            )
 
     outputs = wording.with_columns(
         wording.outputs_table(summary),
@@ -81,13 +116,22 @@ def render(model: Model, drift: Drift, title: str, float_name: str) -> str:
         {"used": [f"{share:.0%}" for share in np.clip(used_to, 0, 1) - np.clip(used_from, 0, 1)]},
     )
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    templates.filters["csv"] = _as_csv
     return templates.get_template("page.html").render(
-        title=title,
-        float_name=float_name,
+        title=files.model.name,
+        float_name=files.float_model.name,
+        standing=standing,
+        overrules=standing == "over" and not (model.verdict and model.verdict.excess),
+        findings=findings,
+        has_budget=bool(model.verdict),
+        has_state=model.program.has_state,
+        provenance=provenance,
+        input_scaling=scaling.input_scaling(model, original),
+        output_scaling=scaling.output_scaling(model, original),
+        diagram=diagram(model, drift, summary),
         rows=len(trusted),
         out_of_range=np.count_nonzero(drift.status & OUT_OF_RANGE),
         clipped=np.count_nonzero(drift.status & CLIPPED),
-        unexplained=unexplained_errors(model, drift),
         verdict=wording.verdict_lines(summary),
         chart_lines=_CHART_LINES,
         scatter_plots=_SCATTER_PLOTS,

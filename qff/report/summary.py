@@ -4,7 +4,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from qff import cost
-from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.model import Model
 from qff.program import Program
@@ -63,8 +62,7 @@ def _at_width(model: Model, bits: int) -> dict[str, Any]:
         replace(stage, bits=bits, weights=0 * stage.weights) if isinstance(stage, Dense) else stage
         for stage in model.program.stages
     )
-    ends = (model.input_names, model.output_names, model.decision, model.measured_error, model.proof, model.verdict)
-    data = encode(Contents(replace(model.program, stages=stages), *ends))
+    data = encode(replace(model.contents, program=replace(model.program, stages=stages)))
     speed = [_speed(Layout(memoryview(data)), core) for core in cost.CORES]
     return {"bits": bits, "flash_bytes": len(data), "speed": speed}
 

@@ -112,8 +112,10 @@ def _verdict(summary: dict[str, Any]) -> str:
     if not (over := verdict["over_at"]):
         return f"not proven within the budget, but nothing worse was found: the largest error is {share:.0%} of it"
     name = f"the probability of {over['output']}" if over["in_probability"] else over["output"]
-    where = at_inputs(judged_names(summary), over["inputs"])
-    where += ", with the state that some earlier steps could leave" * bool(summary["states"])
+    where = "an input too long to keep in the file, which the report searches for again"
+    if over["inputs"]:
+        where = at_inputs(judged_names(summary), over["inputs"])
+        where += ", with the state that some earlier steps could leave" * bool(summary["states"])
     return f"over the budget, by up to {share:.3g} times: {name} is off by {over['error']:.3g} at {where}"
 
 

@@ -13,7 +13,7 @@ from qff.rows.columns import ColumnRequest, check_size
 from qff.rows.csv_file import read_csv
 from qff.rows.sequences import Rows, lengths_of
 
-__all__ = ["Rows", "read_rows"]
+__all__ = ["Rows", "map_npy", "read_rows"]
 
 
 def read_rows(
@@ -24,6 +24,7 @@ def read_rows(
     finite: bool = True,
     stepwise: bool = False,
     sequence_column: str | int | None = None,
+    label_columns: Sequence[str] = (),
 ) -> Rows:
     """Read at least one row of ``count`` values, in the model's order.
 
@@ -40,6 +41,7 @@ def read_rows(
         tuple(str(pick).strip() for pick in picks),
         stepwise,
         str(sequence_column or "").strip(),
+        tuple(label_columns),
     )
     if not isinstance(source, str | os.PathLike):
         return _from_memory(source, request, finite)
@@ -51,7 +53,7 @@ def read_rows(
         if start.startswith(b"version https://git-lfs"):
             raise QffError("this is a Git LFS pointer, not the rows; fetch them with: git lfs pull")
         if path.suffix.lower() == ".npy":
-            return _from_memory(_map_npy(path), request, finite)
+            return _from_memory(map_npy(path), request, finite)
         if b"\0" in start:
             raise QffError("it holds NUL bytes; save a workbook or UTF-16 text as CSV UTF-8, or an array as .npy")
         return read_csv(path, request, finite)
@@ -61,7 +63,7 @@ def read_rows(
         raise QffError(f"{path}: {error.strerror or error}") from None
 
 
-def _map_npy(path: Path) -> Any:
+def map_npy(path: Path) -> Any:
     """Mapped, so that the limits are checked before anything is allocated."""
     try:
         return np.lib.format.open_memmap(path, mode="r")
@@ -115,7 +117,8 @@ def _from_memory(source: Any, request: ColumnRequest, finite: bool) -> Rows:
         row, place = np.argwhere(~np.isfinite(values))[0]
         label = repr(header[picked[place]]) if header else picked[place] + 1
         raise QffError(f"row {row + 1}, column {label} is {values[row, place]}; these rows must be finite")
-    return Rows(names, values, lengths)
+    labels = [cells_of(column).astype(str) for column in request.label_places(header, width)]
+    return Rows(names, values, lengths, np.transpose(labels) if labels else None)
 
 
 def _floats(cells: Any, label: str) -> Any:

@@ -34,6 +34,7 @@ class ColumnRequest:
     columns: tuple[str, ...]
     stepwise: bool = False
     sequence_column: str = ""
+    label_columns: tuple[str, ...] = ()
 
     def matches(self, cells: Sequence[str], numbers_too: bool) -> int:
         """How many of the wanted names a row holds. Numbers, such as wavelengths, count only if it holds most."""
@@ -54,7 +55,9 @@ class ColumnRequest:
         elif header and self.names and self._by_name(header, places):
             picked = [_named(name, header, places) for name in self.names]
         else:
-            picked = sorted(set(range(width)) - set(self.sequence_place(header, width)))
+            picked = sorted(
+                set(range(width)) - {*self.sequence_place(header, width), *self.label_places(header, width)}
+            )
             while header and picked and _INDEX.fullmatch(key(header[picked[0]])):
                 picked.pop(0)
             if len(picked) != self.count:
@@ -71,6 +74,10 @@ class ColumnRequest:
         if not self.sequence_column:
             return ()
         return _picked(self.sequence_column, header, _places(header), width, "--sequence-column")[:1]
+
+    def label_places(self, header: Sequence[str] | None, width: int) -> list[int]:
+        option = "--labels is no file, and in the rows"
+        return [place for pick in self.label_columns for place in _picked(pick, header, _places(header), width, option)]
 
     def _by_name(self, header: Sequence[str], places: dict[str, list[int]]) -> bool:
         missing = [name for name in self.names if key(name) not in places]

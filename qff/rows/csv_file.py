@@ -37,7 +37,8 @@ def read_csv(path: Path, request: ColumnRequest, finite: bool) -> Rows:
         layout = find_layout(top, request)
         picked, names = request.choose(layout.header, layout.width)
         converter, blocks, read, passed_over = Converter(layout.delimiter, finite), [], _RowNumbers(), _RowNumbers()
-        labels: dict[int, list[str]] = {column: [] for column in request.sequence_place(layout.header, layout.width)}
+        sequence, truth = (find(layout.header, layout.width) for find in (request.sequence_place, request.label_places))
+        labels: dict[int, list[str]] = {column: [] for column in (*sequence, *truth)}
         cells = _cells(chain(top, lines), layout, picked, read, passed_over, labels)
         while block := list(islice(cells, _BLOCK_CELLS // len(picked) * len(picked))):
             check_size(len(read), len(picked))
@@ -47,7 +48,9 @@ def read_csv(path: Path, request: ColumnRequest, finite: bool) -> Rows:
     if skipped := len(passed_over):
         listing = ", ".join(map(str, passed_over[:10])) + ", ..." * (skipped > 10)
         logging.getLogger("qff").warning(f"{path}: passed over {skipped:,} line{'s' * (skipped > 1)} ({listing}).")
-    return Rows(names, np.concatenate(blocks).reshape(-1, len(picked)), *map(lengths_of, labels.values()))
+    lengths = lengths_of(labels[sequence[0]]) if sequence else None
+    texts = np.transpose([labels[column] for column in truth]) if truth else None
+    return Rows(names, np.concatenate(blocks).reshape(-1, len(picked)), lengths, texts)
 
 
 def _lines(file: TextIO) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """The rows of a model with state, which come in sequences. Each starts from a reset."""
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qff.arrays import Flags, Floats, Ints
 from qff.errors import QffError
@@ -14,6 +16,15 @@ class Rows(NamedTuple):
     names: tuple[str, ...] | None
     values: Floats  # (rows, inputs)
     lengths: Ints | None = None  # Of the sequences, if there may be several.
+    labels: NDArray[np.str_] | None = None  # (lines, label columns)
+    lines: Ints | None = None  # The line of the source that ends each row, where they are not the same.
+
+    def digest(self) -> str:
+        """The SHA-256 of the numbers, whatever held them."""
+        digest = hashlib.sha256(np.ascontiguousarray(self.values, "<f8").data)
+        if self.lengths is not None and len(self.lengths) > 1:
+            digest.update(self.lengths.astype("<i8").tobytes())
+        return digest.hexdigest()
 
     def in_sequences(self) -> tuple[Floats, Flags]:
         """(sequences, steps, inputs), and which steps are real: a short sequence is filled up with its last row."""

@@ -79,7 +79,7 @@ def default_budget(quantizer: Quantizer) -> Budget:
     mapping, decision = network.output_map, network.decision
     bounded = np.isin(_last_activations(network), ["softmax", "sigmoid"])
     if decision and not bounded[decision.scores].any():
-        return Budget(allowed, partial(_from_logits, decision), decision.scores)
+        return Budget(allowed, partial(from_logits, decision), decision.scores)
     if bounded.any():
         return Budget(
             allowed, lambda outputs: bounded * (outputs - mapping.offset) / np.where(mapping.scale, mapping.scale, 1)
@@ -92,7 +92,7 @@ def _last_activations(network: Network) -> NDArray[np.str_]:
     return np.repeat([layer.activation.name for layer in layers], [layer.width for layer in layers])
 
 
-def _from_logits(decision: Decision, outputs: Floats) -> Floats:
+def from_logits(decision: Decision, outputs: Floats) -> Floats:
     probabilities, scores = np.zeros_like(outputs), outputs[:, decision.scores]
     if decision.rule == "threshold":
         probabilities[:, decision.scores] = Activation("sigmoid")(scores - decision.threshold)

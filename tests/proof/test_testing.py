@@ -31,15 +31,16 @@ def test_a_retrained_model_fails_even_a_generous_limit(thrust, tmp_path):
     model = json.loads(THRUST.read_text())
     model["layers"][1]["bias"][0] += 0.02
     (tmp_path / "new.json").write_text(json.dumps(model))
-    with pytest.raises(AssertionError, match=r"proven bound.*made from this model"):
+    with pytest.raises(AssertionError, match=r"proven bound.*not the one that was quantized"):
         assert_drift(tmp_path / "new.json", thrust, max_error=100)
 
 
 def test_import_options_and_counts():
     model = qff.quantize(THRUST, output_scale=10, input_counts={"mach": (0.001, 0), "altitude_ft": (2, -100)})
     assert_drift(THRUST, model, rows=[[0.8, 10000]], output_scale=10)
+    assert_drift(THRUST, model, effort=0.05)
     with pytest.raises(AssertionError, match="proven bound"):
-        assert_drift(THRUST, model)
+        assert_drift(THRUST, model, output_scale=1)
 
 
 def test_without_a_proof_a_limit_is_needed():

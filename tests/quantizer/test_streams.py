@@ -14,7 +14,9 @@ from qff.network.view import INPUTS
 from qff.program.stages import Delay, Operation
 from qff.proof.sound.stream import answers_alike
 from qff.quantizer import Quantizer
+from qff.quantizer.copies import with_copies
 from qff.quantizer.streaming import streamed
+from qff.report.whole_window import on_whole_windows
 from qff.stream_rows import as_rows, default_names
 from tests import graphs
 from tests.device.conftest import EMULATED
@@ -88,6 +90,8 @@ def test_a_stream_gives_the_bits_of_the_latest_window(name):
     assert np.array_equal(outputs, expected.outputs)
     assert np.array_equal(status & WARMING_UP > 0, steps * np.arange(1, len(rows) + 1) < len(window))
     assert not (expected.status & ~status).any()
+    undone = on_whole_windows(with_copies(replace(network, window=window)), model.program)
+    assert np.array_equal(undone.run(as_rows(stream.stream.windows(rows, slice(None)), window)).outputs, outputs)
     assert answers_of(uqff.load(model.data, "python"), rows[:12]) == simulated(model, rows[:12])
 
 
