@@ -58,7 +58,9 @@ def diagram(model: Model, drift: Drift, summary: dict[str, Any]) -> Diagram:
 
     edges = edges_into(places[STATE], network.next_state) if network.next_state else []
     for index, (layer, about) in enumerate(zip(network.layers, summary["layers"], strict=True)):
-        title = f"{index + 1}: {about.get('operation', 'dense')}"
+        kind, in_loop = about.get("operation", "dense"), any(index in loop for loop in network.loops)
+        slides = kind == "dense" and layer.view.positions > 1 and not in_loop
+        title = f"{index + 1}: {'convolution' if slides else kind}"
         title += f", {about['activation']}" * (about["activation"] != "linear")
         title += " (output)" * (index in network.output_layers)
         width = f"{layer.view.positions} × " * (layer.view.positions > 1) + str(layer.neurons)  # noqa: RUF001

@@ -1,5 +1,6 @@
 """The scaling that was folded into a model, as tables."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from qff.reference import Original
 from qff.report.wording import Table
 from qff.stream_rows import channel_names, window_names
 
+_NAMES_IN_A_LINE = 4
+
 
 def input_scaling(model: Model, original: Original) -> Table | None:
     """The options' and the model's own together, as a mean and a deviation."""
@@ -20,7 +23,7 @@ def input_scaling(model: Model, original: Original) -> Table | None:
     if network.input_scaling is None:
         return None
     gain, offset = network.input_scaling
-    columns = {"less": -offset / gain, "divided by": 1 / gain}
+    columns = {"minus": -offset / gain, "divided by": 1 / gain}
     if np.all(np.isnan(gain) | (gain == 1) & (offset == 0)):
         columns = {}
     options = ImportOptions(**original.options)
@@ -61,7 +64,12 @@ def output_scaling(model: Model, original: Original) -> Table | None:
 
 
 def _table(header: list[str], names: Sequence[str], values: Floats) -> Table:
-    cells = [[f"{value + 0.0:.7g}" if np.isfinite(value) else "-" for value in line] for line in values.tolist()]
-    if len(cells) > 1 and all(line == cells[0] for line in cells):
-        return [header, [f"all {len(cells):,}", *cells[0]]]
-    return [header, *([name, *line] for name, line in zip(names, cells, strict=True))]
+    """Many values with the same numbers, such as one channel of a window, share a line."""
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name, line in zip(names, values.tolist(), strict=True):
+        alike[tuple(f"{value + 0.0:.7g}" if np.isfinite(value) else "-" for value in line)].append(name)
+    table = [header]
+    for cells, own in alike.items():
+        more = len(own) - _NAMES_IN_A_LINE
+        table.append([", ".join(own[:_NAMES_IN_A_LINE]) + f" and {more:,} more" * (more > 0), *cells])
+    return table
