@@ -94,6 +94,7 @@ def test_each_tensor_keeps_its_limits(tmp_path, dtype, share):
         lambda b, z: b.scale(b.run("TANH", [z]), "int8", 1 / 128),
         lambda b, z: b.scale(b.run("LOGISTIC", [z]), "int8", 1 / 256, -128),
         lambda b, z: b.limit(b.run("QUANTIZE", [z]), -0.5, 1, "uint8"),
+        lambda b, z: b.scale(b.run("LOG_SOFTMAX", [b.x]), "int8", 1 / 16, 127),
         lambda b, z: b.run("DEQUANTIZE", [z]),
         lambda b, z: b.limit(b.run("MEAN", [z, integers(b, [1])], (1,), "Reducer"), -0.5, 0.5),
         lambda b, z: b.limit(b.run("PAD", [z, integers(b, [[0, 0], [1, 2]])], (1, 7)), -1, 1.5),

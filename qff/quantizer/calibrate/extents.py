@@ -8,11 +8,12 @@ from qff.arrays import Floats, Interval
 from qff.errors import QffError
 from qff.network import Layer, Network
 from qff.network.operations import Dense
+from qff.network.view import CONSTANTS
 from qff.quantizer.calibrate.headroom import Headroom
 from qff.quantizer.calibrate.ranges import Box
 from qff.quantizer.calibrate.samples import Samples
 from qff.quantizer.copies import preimage
-from qff.quantizer.sharing import NOBODY, Ties, owners
+from qff.quantizer.sharing import Ties
 
 TYPICAL_HEADROOM = 2.0  # Times the span on typical rows, about its centre.
 UNIFORM_HEADROOM = 1.5  # The same for rows across the ranges. Their corners get only the slack.
@@ -56,7 +57,7 @@ def layer_extents(
     low, high = box.physical_ends(*box.cover)
     any_state = np.full(network.states, _LARGEST)
     limits = network.intervals(Interval(np.append(low, -any_state), np.append(high, any_state)))
-    extents = []
+    extents, limited = [], _limited_layers(network)
     for index, layer in enumerate(network.layers):
         possible = _by_neuron(layer, np.nan_to_num(limits[index], nan=np.inf).clip(-1e200, 1e200))
         usual = _hull(typical[index], seen[index], mixed[index])
@@ -79,7 +80,7 @@ def layer_extents(
             wanted = _hull(
                 wanted, Interval(*np.clip(steady[index].stretched(UNIFORM_HEADROOM), *rows.stretched(MOST_WHEN_STEADY)))
             )
-        if network.was_quantized and _is_limited(network, layer):
+        if index in limited:
             first, last = ramp.corners if (ramp := layer.activation.ramp) else (-np.inf, np.inf)
             wanted = _hull(wanted, Interval(*np.clip(proven, first, last)))
         proven, wanted = (_tied(layer, interval, ties[index]) for interval in (proven, wanted))
@@ -87,16 +88,15 @@ def layer_extents(
     return extents
 
 
-def _is_clip(layer: Layer) -> bool:
-    return bool((ramp := layer.activation.ramp) and np.isfinite(ramp[:2]).all())
-
-
-def _is_limited(network: Network, layer: Layer) -> bool:
-    """By its own clip, or by those of the few values that it reads. Real rows may go anywhere within such limits."""
-    if _is_clip(layer) or isinstance(layer.operation, Dense):
-        return _is_clip(layer)
-    sources = np.unique(owners(network, layer.view).source).tolist()
-    return all(source == NOBODY or (source >= 0 and _is_limited(network, network.layers[source])) for source in sources)
+def _limited_layers(network: Network) -> set[int]:
+    """Those with a quantized tensor's limits, and those that read a few such values. Real rows may fill that room."""
+    limited: set[int] = set()
+    for index, layer in enumerate(network.layers if network.was_quantized else ()):
+        is_clip = (ramp := layer.activation.ramp) and np.isfinite(ramp[:2]).all()
+        reads_few = not isinstance(layer.operation, Dense)
+        if is_clip or (reads_few and {part.source for part in layer.view.parts} <= {*limited, CONSTANTS}):
+            limited.add(index)
+    return limited
 
 
 def _floor(layer: Layer, possible: Interval, usual: Interval) -> Floats:
