@@ -68,16 +68,28 @@ class StreamRows(NamedTuple):
         if steps > 1:
             readings.append(lambda: _grouped(read(channels, names and channel_names(names, steps)), steps, names))
             widths.append(f"a step ({channels})")
-        if (window := self.window) is not None and sequence_column is None:
+        by_name = len(readings)
+        window = self.window if sequence_column is None else None
+        if window is not None:
             readings.append(lambda: whole(window))
             widths.append(f"a whole window ({window.size}, in {len(window)} steps)")
         refusals = []
         for reading in readings:
             try:
-                return reading()
+                rows = reading()
             except OtherColumns as refusal:
-                refusals.append(refusal)
-        raise QffError(f"{refusals[0]}. A row of this stream holds {', or '.join(widths)}")
+                refusals.append(str(refusal))
+                continue
+            return whole(window) if window is not None and self._are_channels_first(rows, window) else rows
+        nearest = min(refusals[:by_name], key=len)  # It misses the fewest names.
+        raise QffError(f"{nearest}. A row of this stream holds {', or '.join(widths)}")
+
+    def _are_channels_first(self, rows: Rows, window: Ints) -> bool:
+        """Windows of (channels, steps) can also be read as sequences, if their length is that of a run or a step."""
+        (length, channels), steps = window.shape, self.stream.steps
+        if rows.lengths is None or length not in (steps * channels, channels) or channels == 1:
+            return False
+        return bool((rows.lengths == length // steps).all() and (window.T.ravel() == np.arange(window.size)).all())
 
     def windows(self, runs: Rows) -> Floats:
         """Full ones, as the float model's rows. Between them they hold nearly every step."""

@@ -69,6 +69,17 @@ def test_calibration_rows_are_windows_runs_or_steps(folder, rows):
     assert_close(model.predict(LOG), folder)
 
 
+def test_windows_as_long_as_a_run_is_wide_are_still_windows(folder):
+    windows = WINDOWS[:40] + np.array([[0], [10], [20]])
+    model = qff.quantize(folder / "cnn.onnx", windows, stream=4, bits=16, proof_effort=0)
+    assert np.allclose(model.input_ranges.mean(axis=1), [0, 10, 20] * 4, atol=1)
+
+
+def test_a_log_that_lacks_a_channel_is_told_which(folder):
+    with pytest.raises(qff.QffError, match="no column is named 'az'"):
+        qff.load(folder / "floats.qff").run(pd.DataFrame(LOG[:, :2], columns=["ax", "ay"]))
+
+
 def test_options_are_given_for_each_channel(folder):
     by_channel = {"input_names": "u,v,w", "input_mean": [0, 10, 0], "input_std": [1, 1, 100], "ranges": {"v": (5, 15)}}
     shifted = LOG * [1, 1, 100] + [0, 10, 0]
