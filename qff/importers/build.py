@@ -159,7 +159,7 @@ def _usual_rule(output: Tensor, final: Tensor, network: Network, has_classes: bo
     count = network.outputs
     if _is_probability(network) and (count == 1 or network.layers[-1].activation.name == "softmax"):
         return Scores(final, "threshold" if count == 1 else "highest")
-    if output.logits() and count > 1:
+    if output.before_log_softmax() and count > 1:
         return _highest_of(output, final, has_classes)
     if not has_classes:
         return None

@@ -14,12 +14,15 @@ from tests.importers.test_torch import Custom, answer, randomised
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.mark.parametrize("function", [lambda z: z.log_softmax(1), lambda z: z - z.logsumexp(1, keepdim=True)])
+@pytest.mark.parametrize(
+    "function", [lambda z: z.log_softmax(1), lambda z: z.softmax(1).log(), lambda z: z - z.logsumexp(1, keepdim=True)]
+)
 def test_log_probabilities_are_the_outputs_and_the_highest_is_the_class(function):
     module = randomised(Custom(lambda m, x: function(m.first(x))))
     network = load(module)
     assert_sound(network)
-    assert_answers(network, 100 * sample(), answer(module, 100 * sample()))
+    logits = module.first(torch.from_numpy(100 * sample())).detach().numpy()
+    assert_answers(network, 100 * sample(), log_softmax(logits, axis=1))
     assert_labels(network, sample(), answer(module, sample()).argmax(axis=1))
 
 

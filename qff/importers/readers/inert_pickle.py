@@ -22,7 +22,7 @@ class Name:
     dotted: str
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Call:
     """What an unpickler would call, and what it would then put into the result."""
 

@@ -10,7 +10,6 @@ from qff.importers.decisions import second_class
 from qff.importers.readers.sklearn_linear import both_classes
 from qff.importers.record import operators
 from qff.importers.record.formulas import recorded
-from qff.importers.record.nodes import Activated
 from qff.importers.record.tensor import Tensor
 from qff.importers.refusals import not_understood
 from qff.network.activations import Activation
@@ -52,11 +51,5 @@ def run(kind: str, attributes: Mapping[str, Any], value: Any) -> list[Any]:
 def _normalised(x: Tensor, norm: str) -> Any:
     if norm not in ("L1", "L2"):
         raise not_understood("Normalizer", "attribute", f"norm={norm}")
-    return x if norm == "L1" and _sums_to_one(x) else operators.unit_length(x, int(norm[1]))
-
-
-def _sums_to_one(x: Tensor) -> bool:
-    node, index = x.origin()
-    if isinstance(node, Activated) and node.is_softmax and sorted(index) == list(range(node.size)):
-        return bool(np.all(x.values.scale == 1) and not x.values.offset.any())
-    return second_class(x) is not None
+    sums_to_one = x.before_softmax() or second_class(x)
+    return x if norm == "L1" and sums_to_one else operators.unit_length(x, int(norm[1]))

@@ -122,7 +122,7 @@ def arg_best(value: Any, axis: int, highest: bool) -> Scores:
     tensor = recorded(value)
     if not tensor.lies_along(axis):
         raise QffError(f"choosing a class along axis {axis} of shape {tensor.shape} cannot be run")
-    return Scores(tensor.logits() or tensor, "highest" if highest else "lowest", is_label=True)
+    return Scores(tensor.before_log_softmax() or tensor, "highest" if highest else "lowest", is_label=True)
 
 
 def as_label(value: Any) -> Scores | None:

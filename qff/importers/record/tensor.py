@@ -143,9 +143,16 @@ class Tensor:
     def softmax(self, axis: int = -1) -> "Tensor":
         if not self.lies_along(axis):
             raise QffError(f"a softmax over axis {axis} of shape {self.shape} cannot be run; it must span the layer")
-        return (self.logits() or self).activate(Activation("softmax"))
+        return (self.before_log_softmax() or self).activate(Activation("softmax"))
 
-    def logits(self) -> "Tensor | None":
+    def before_softmax(self) -> "Tensor | None":
+        """What this tensor is the softmax of, if it is all of one."""
+        node, index = self.origin()
+        if not (isinstance(node, Activated) and node.is_softmax and np.array_equal(index, np.arange(node.size))):
+            return None
+        return self.holding(node.reads) if np.all(self.values.scale == 1) and not self.values.offset.any() else None
+
+    def before_log_softmax(self) -> "Tensor | None":
         """What this tensor is the log-softmax of, if it is one."""
         node, index = self.origin()
         if not (isinstance(node, Added) and (found := self.record.log_sums.get(node.reads.cells[1, 0]))):
