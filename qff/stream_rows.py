@@ -61,7 +61,7 @@ class StreamRows(NamedTuple):
             given = read_rows(source, window.size, None, columns, finite, False, sequence_column, self.label_columns)
             values = self.stream.sequences(given.values[:, window]).reshape(-1, steps * channels)
             lengths = np.full(len(given.values), self.stream.runs)
-            return Rows(names, values, lengths, given.labels, np.arange(len(lengths)).repeat(lengths))
+            return Rows(names, values, lengths, given.labels, np.arange(len(lengths)).repeat(lengths), len(lengths))
 
         readings: list[Callable[[], Rows]] = [lambda: read(steps * channels, names)]
         widths = [f"a run ({steps * channels} values)"]
@@ -126,4 +126,5 @@ def _grouped(single: Rows, steps: int, names: Sequence[str] | None) -> Rows:
     kept = np.flatnonzero(index < (runs * steps).repeat(lengths))
     values = single.values[kept].reshape(runs.sum(), -1)
     own = tuple(names) if names else single.names and run_names(single.names, steps)
-    return Rows(own, values, None if single.lengths is None else runs, single.labels, kept[steps - 1 :: steps])
+    ends = kept[steps - 1 :: steps]
+    return Rows(own, values, None if single.lengths is None else runs, single.labels, ends, len(single.values))

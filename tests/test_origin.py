@@ -8,6 +8,7 @@ import pytest
 
 import qff
 from qff import recipe
+from qff.fingerprint import has_fingerprint
 from qff.format.writer import encode
 from qff.importers import load_network
 from qff.reference import float_original
@@ -68,6 +69,11 @@ def test_rounding_is_the_same_model_and_a_little_training_is_not(source, tmp_pat
     assert_drift(moved(3e-7), model, max_error=100, effort=0.01)
     with pytest.raises(AssertionError, match="not the one that was quantized"):
         assert_drift(moved(2e-3), model, max_error=100, effort=0.01)
+
+
+def test_a_fingerprint_that_was_stored_still_matches():
+    program = qff.quantize(FAULT, **QUICK).program
+    assert has_fingerprint("c5a4bfd4b0d6e47931b9", load_network(FAULT), program, (0.01,) * 3)
 
 
 def test_a_classifier_that_is_certain_everywhere_is_still_told_from_another(tmp_path):

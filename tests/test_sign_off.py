@@ -103,7 +103,7 @@ def test_the_verdict_gives_way_to_what_the_report_finds(fault):
 def test_classes_are_names_numbers_or_one_hot(fault, labels):
     table = pd.DataFrame(labels).add_prefix("is_")
     np.save("labels.npy", labels)
-    table.to_csv("labels.csv", index=False)
+    table.to_csv("labels.csv")
     table.to_csv("bare.csv", index=False, header=False)
     pd.DataFrame(ROWS, columns=fault.input_names).join(table).to_csv("rows.csv", index=False)
     tables = [scored(fault, FAULT, ROWS, path) for path in ("labels.npy", "labels.csv", "bare.csv")]

@@ -137,6 +137,8 @@ def test_the_sign_off_of_a_stream(folder, rows, tmp_path):
     outputs, status = qff.load(folder / "bytes.qff").run(tmp_path / "worst.csv")
     shown = float(re.findall(r"and (\S+) from the board", text)[1])
     assert status[-1] == 0 and np.isclose(outputs[-1] * 1e-4, shown).any()
+    np.save(tmp_path / "labels.npy", np.pad(np.load(tmp_path / "labels.npy"), [(0, 1), (0, 0)]))
+    assert "labels for" in fails("report", folder / "bytes.qff", *sources, "-o", page)
     if rows == "log.csv":
         (tmp_path / "options.toml").write_text(*blocks(text, 'id="options"'))
         again = qff.quantize(folder / "cnn.onnx", folder / rows, options=tmp_path / "options.toml")

@@ -38,7 +38,7 @@ def read_truth(model: Model, rows: Rows, path: Path | None) -> Truth:
     try:
         cells = _from_file(model, path) if path else rows.labels
         assert cells is not None
-        of_row = _label_of_each_row(model, rows, len(cells))
+        of_row = _label_of_each_row(rows, len(cells))
         decision, outputs = _decision(model), len(model.output_names)
         if decision and cells.shape[1] == 1:
             return Truth(_classes(cells[:, 0], decision), decision, of_row)
@@ -97,6 +97,8 @@ def _from_file(model: Model, path: Path) -> Cells:
     if decision := _decision(model):
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             lines = list(islice(filter(None, map(trimmed, records(file, ","))), limits.MAX_ROWS))
+        if lines and not lines[0][0] and all(len(line) == 2 for line in lines):  # pandas numbers its rows.
+            lines = [line[1:] for line in lines]
         if lines and all(len(line) == 1 for line in lines) and ";" not in lines[0][0] and "\t" not in lines[0][0]:
             has_header = _number(lines[0][0]) is None and key(lines[0][0]) not in map(key, decision.classes)
             return np.array(lines[has_header:], str).reshape(-1, 1)
@@ -105,9 +107,9 @@ def _from_file(model: Model, path: Path) -> Cells:
     return read_rows(path, len(model.output_names)).values
 
 
-def _label_of_each_row(model: Model, rows: Rows, labels: int) -> Ints:
-    count, stream = len(rows.values), model.program.stream
-    if rows.lines is not None and 0 < labels - rows.lines[-1] <= (stream.steps if stream else 1):
+def _label_of_each_row(rows: Rows, labels: int) -> Ints:
+    count = len(rows.values)
+    if rows.lines is not None and labels == rows.line_count:
         return rows.lines
     if labels == count:
         return np.arange(count)
@@ -115,8 +117,7 @@ def _label_of_each_row(model: Model, rows: Rows, labels: int) -> Ints:
         of_row = np.full(count, -1)
         of_row[np.cumsum(rows.lengths) - 1] = np.arange(labels)
         return of_row
-    lines = count if rows.lines is None else rows.lines[-1] + 1
-    raise QffError(f"there are {labels:,} labels for {lines:,} rows")
+    raise QffError(f"there are {labels:,} labels for {rows.line_count or count:,} rows")
 
 
 def _number(text: str) -> float | None:

@@ -18,6 +18,7 @@ class Rows(NamedTuple):
     lengths: Ints | None = None  # Of the sequences, if there may be several.
     labels: NDArray[np.str_] | None = None  # (lines, label columns)
     lines: Ints | None = None  # The line of the source that ends each row, where they are not the same.
+    line_count: int | None = None  # Of the source, likewise.
 
     def digest(self) -> str:
         """The SHA-256 of the numbers, whatever held them."""
