@@ -337,7 +337,7 @@ def test_state_on_the_command_line():
     assert parsed("--state", "h_in=h_out", "--state", " c_in = c_out") == {"h_in": "h_out", "c_in": "c_out"}
     with pytest.raises(QffError, match="--state takes INPUT=OUTPUT, not 'h_in'"):
         parsed("--state", "h_in")
-    with pytest.raises(click.ClickException, match="twice for h"):
+    with pytest.raises(QffError, match="--state is given twice for h"):
         parsed("--state", "h=a", "--state", "h=b")
 
 
