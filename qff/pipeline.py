@@ -127,7 +127,11 @@ def quantize(
     with threadpool_limits(1):
         mark = fingerprint(network, program, verdict.budget)
     origin = Origin(recipe.qff_version(), mark, digest[:_DIGITS_OF_A_DIGEST], options, row_shape * (len(row_shape) > 1))
-    return Model(encode(replace(contents, origin=origin)))
+    quantized = Model(encode(replace(contents, origin=origin)))
+    stored = quantized.verdict
+    if stored and stored.excess and verdict.excess and not stored.excess.inputs:  # The file has no room for a long row.
+        quantized.verdict = replace(stored, excess=replace(stored.excess, inputs=verdict.excess.inputs))
+    return quantized
 
 
 def _whole(model: Any, options: ImportOptions, calibration: Any, columns: Any, sequence_column: Any) -> _Source:

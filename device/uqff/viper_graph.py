@@ -746,6 +746,93 @@ class _State(bytearray):
                 if left:
                     b = operation
                 header = b
+            elif not op ^ 20:
+                v3 = header + 16
+                v1 = ptr16(header)[2]
+                v6 = ptr16(header)[3]
+                v2 = (ptr32(header)[3] << 1) + memory
+                a = ptr32(v2 - 4)
+                v5 = int(a) - ptr16(v3)[2] * 4
+                b = v2 + (v1 * v6 << 1)
+                v4 = b
+                c = b - 2 * v1
+                v0 = c
+                v4 = v4 + (v1 << 1)
+                if not ptr8(last_status)[1] & 2:
+                    a[0] = 0
+                    a = ptr32(v5)
+                    c = (ptr16(v3)[2] << 2) + int(a)
+                    while int(a) ^ c:
+                        a[0] = 0
+                        a = ptr32(int(a) + 4)
+                    while True:
+                        if not b ^ v4:
+                            break
+                        a = ptr32(v5)
+                        c = (ptr16(v3)[2] << 2) + int(a)
+                        while int(a) ^ c:
+                            ptr16(v0)[0] = (ptr16(b)[0] ^ 32768) - 32768
+                            a[0] = a[0] + v6 * ((ptr16(b)[0] ^ 32768) - 32768)
+                            a = ptr32(int(a) + 4)
+                            b += 2
+                            v0 += 2
+                else:
+                    v0 = a[0] << spare_bits >> spare_bits
+                    if uint(v0 << spare_bits) >= uint(2 * v6 << spare_bits):
+                        v0 = v6
+                    a[0] = v0 + 1
+                    if v0 >= v6:
+                        v0 -= v6
+                        c = v2 + (v1 * v0 << 1)
+                    v0 = v2 + (v1 * v0 << 1)
+                    while True:
+                        if not b ^ v4:
+                            break
+                        a = ptr32(v5)
+                        v2 = (ptr16(v3)[2] << 2) + int(a)
+                        while int(a) ^ v2:
+                            v1 = (ptr16(b)[0] ^ 32768) - 32768
+                            a[0] = a[0] + v1 - ((ptr16(c)[0] ^ 32768) - 32768)
+                            ptr16(v0)[0] = v1
+                            a = ptr32(int(a) + 4)
+                            b += 2
+                            c += 2
+                            v0 += 2
+                v0 = v5
+                if not left:
+                    a = ptr32(v3 + 16)
+                    operation = v3
+                    left = a[1]
+                    target = memory + (a[0] << 1)
+                    segment = ptr32(v3)[3] + v3
+                    index = 0
+                batch = 0
+                filled = batch
+                batch = batch + 1
+                filled = ptr16(v3)[2] + filled
+                left = left - 1
+                index = index + 1
+                if not ptr16(segment)[2] ^ index:
+                    index = 0
+                    segment = segment + 8
+                c = v3 + 16 + 8
+                b = values
+                v2 = (ptr16(v3)[2] << 2) + b
+                while True:
+                    if not b ^ v2:
+                        break
+                    a = ptr32(c + 8)
+                    v1 = b + 16
+                    while b ^ v1:
+                        t0 = ((ptr16(a)[1] ^ 32768) - 32768) * (ptr32(v0)[0] * ((ptr16(c)[0] ^ 32768) - 32768) << spare_bits >> spare_bits >> ptr8(a)[0])
+                        t1 = t0 + a[1] << spare_bits >> spare_bits
+                        ptr32(b)[0] = t1 >> ptr8(a)[1]
+                        b += 4
+                        v0 += 4
+                        c += 2
+                        a = ptr32(int(a) + 8)
+                    c = int(a)
+                header = c
             elif 61440 >> op & 1:
                 if not left:
                     a = ptr32(header + 16)
@@ -830,102 +917,6 @@ class _State(bytearray):
                     else:
                         b = -1
                 header = ops + ptr8(header)[0] + 15
-            elif not op ^ 20:
-                v3 = header + 16
-                v1 = ptr16(header)[2]
-                v6 = ptr16(header)[3]
-                v2 = (ptr32(header)[3] << 1) + memory
-                a = ptr32(v2 - 4)
-                v5 = int(a) - ptr16(v3)[2] * 4
-                b = v2 + (v1 * v6 << 1)
-                v4 = b
-                c = b - 2 * v1
-                v0 = c
-                v4 = v4 + (v1 << 1)
-                if not ptr8(last_status)[1] & 2:
-                    a[0] = 0
-                    a = ptr32(v5)
-                    c = (ptr16(v3)[2] << 2) + int(a)
-                    while int(a) ^ c:
-                        a[0] = 0
-                        a = ptr32(int(a) + 4)
-                    while True:
-                        if not b ^ v4:
-                            break
-                        a = ptr32(v5)
-                        c = (ptr16(v3)[2] << 2) + int(a)
-                        while int(a) ^ c:
-                            ptr16(v0)[0] = (ptr16(b)[0] ^ 32768) - 32768
-                            a[0] = a[0] + v6 * ((ptr16(b)[0] ^ 32768) - 32768)
-                            a = ptr32(int(a) + 4)
-                            b += 2
-                            v0 += 2
-                else:
-                    v0 = a[0] << spare_bits >> spare_bits
-                    if uint(v0 << spare_bits) >= uint(2 * v6 << spare_bits):
-                        v0 = v6
-                    a[0] = v0 + 1
-                    if v0 >= v6:
-                        v0 -= v6
-                        c = v2 + (v1 * v0 << 1)
-                    v0 = v2 + (v1 * v0 << 1)
-                    while True:
-                        if not b ^ v4:
-                            break
-                        a = ptr32(v5)
-                        v2 = (ptr16(v3)[2] << 2) + int(a)
-                        while int(a) ^ v2:
-                            v1 = (ptr16(b)[0] ^ 32768) - 32768
-                            a[0] = a[0] + v1 - ((ptr16(c)[0] ^ 32768) - 32768)
-                            ptr16(v0)[0] = v1
-                            a = ptr32(int(a) + 4)
-                            b += 2
-                            c += 2
-                            v0 += 2
-                v0 = v5
-                if not left:
-                    a = ptr32(v3 + 16)
-                    operation = v3
-                    left = a[1]
-                    target = memory + (a[0] << 1)
-                    segment = ptr32(v3)[3] + v3
-                    index = 0
-                batch = 0
-                filled = batch
-                batch = batch + 1
-                filled = ptr16(v3)[2] + filled
-                left = left - 1
-                index = index + 1
-                if not ptr16(segment)[2] ^ index:
-                    index = 0
-                    segment = segment + 8
-                c = v3 + 16 + 8
-                b = values
-                v1 = (ptr16(v3)[2] << 2) + b
-                while b ^ v1:
-                    a = ptr32(c + 8)
-                    t0 = ((ptr16(a)[1] ^ 32768) - 32768) * (ptr32(v0)[0] * ((ptr16(c)[0] ^ 32768) - 32768) << spare_bits >> spare_bits >> ptr8(a)[0])
-                    t1 = t0 + a[1] << spare_bits >> spare_bits
-                    ptr32(b)[0] = t1 >> ptr8(a)[1]
-                    t0 = ptr32(v0)[1] * ((ptr16(c)[1] ^ 32768) - 32768) << spare_bits >> spare_bits
-                    t1 = t0 >> ptr8(a)[8]
-                    t2 = t1 * ((ptr16(a)[5] ^ 32768) - 32768)
-                    t3 = t2 + a[3] << spare_bits >> spare_bits
-                    ptr32(b)[1] = t3 >> ptr8(a)[9]
-                    t0 = ptr32(v0)[2] * ((ptr16(c)[2] ^ 32768) - 32768) << spare_bits >> spare_bits
-                    t1 = t0 >> ptr8(a)[16]
-                    t2 = t1 * ((ptr16(a)[9] ^ 32768) - 32768)
-                    t3 = t2 + a[5] << spare_bits >> spare_bits
-                    ptr32(b)[2] = t3 >> ptr8(a)[17]
-                    t0 = ptr32(v0)[3] * ((ptr16(c)[3] ^ 32768) - 32768) << spare_bits >> spare_bits
-                    t1 = t0 >> ptr8(a)[24]
-                    t2 = t1 * ((ptr16(a)[13] ^ 32768) - 32768)
-                    t3 = t2 + a[7] << spare_bits >> spare_bits
-                    ptr32(b)[3] = t3 >> ptr8(a)[25]
-                    c = int(a) + 32
-                    v0 += 16
-                    b += 16
-                header = c
             else:
                 v11 = operation
                 v12 = codes

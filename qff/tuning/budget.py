@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from qff.arrays import Floats, Ints
 from qff.network import Decision, Network
-from qff.network.activations import Activation
+from qff.network.activations import NAMES, Activation
 from qff.program import Program
 from qff.program.stages import Curve
 from qff.quantizer import Quantizer
+from qff.quantizer.encode.spanning import SPANNING
 from qff.tuning.strays import without_strays
 
 SHARE_OF_SPREAD = 0.01
@@ -20,6 +21,8 @@ PROBABILITY_ERROR = 0.01
 LEAST_SPREAD = 0.01  # Of an output's spread between the rows' extremes, or of its size if it is constant there too.
 _STEEPEST_SIGMOID = 0.25
 _NOISE = 1e-14  # What float64 leaves of terms that cancel.
+# Such as log and sine. They have no limit to rest at, and no excuse for coarse levels.
+_FITTED_TO_THEIR_SPAN = [name for name in NAMES if name in SPANNING or Activation(name).is_steep]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,7 @@ class Budget:
         allowed = self.of_outputs.copy()
         for index, own in network.outputs_of.items():
             layer = program.layers[index]
-            if isinstance(layer.activation, Curve):
+            if isinstance(layer.activation, Curve) and layer.scales.activation_name not in _FITTED_TO_THEIR_SPAN:
                 allowed[own] += np.abs(layer.scales.after.step * network.output_map.scale[own])
             if counts := program.output_counts:
                 allowed[own] += np.abs(counts.gain[own]) * (1 if layer.finish else 0.5)  # A limit rounds inward.
@@ -118,7 +121,7 @@ def _default_allowance(network: Network, seen_rows: Floats, uniform_rows: Floats
     rounding = np.maximum(size * 2.0**-22, np.finfo(np.float32).tiny)  # What a float32 output cannot avoid.
     # An output that rests at a limit hardly moves, though the value before its activation does.
     before, between_limits = _spread_before_activations(network, seen_rows)
-    unlimited = np.minimum(before * scale, between_limits)
+    unlimited = np.minimum(before * scale, between_limits) * ~np.isin(_last_activations(network), _FITTED_TO_THEIR_SPAN)
     # Ranges far wider than the rows excuse an error only in an output that does not move on the rows at all.
     nearby = np.ptp(network.answers(np.clip(uniform_rows, seen_rows.min(axis=0), seen_rows.max(axis=0))), axis=0)
     still = np.ptp(seen, axis=0) <= rounding

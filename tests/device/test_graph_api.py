@@ -95,7 +95,7 @@ def test_a_graph_falls_to_a_back_end_that_runs_it_or_says_why(on_board, tmp_path
     (tmp_path / "uqff" / "viper_graph.py").unlink()
     assert on_board("unix", "show(uqff.load('cnn.qff').backend)") == [["python"]]
     (tmp_path / "uqff" / "graph.py").unlink()
-    assert "runs only dense chains" in on_board("unix", "show(refusal(lambda: uqff.load('cnn.qff')))")[0][0]
+    assert "lacks a stage that the model needs" in on_board("unix", "show(refusal(lambda: uqff.load('cnn.qff')))")[0][0]
 
 
 def test_predict_takes_steps_and_names_a_disturbed_state():

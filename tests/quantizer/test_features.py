@@ -9,6 +9,7 @@ from qff.network.activations import Activation
 from qff.network.operations import Dense
 from qff.network.view import INPUTS
 from qff.quantizer import Quantizer
+from qff.tuning.budget import default_budget
 from tests.proof.networks import STEEP
 from tools.graph_builder import Builder, cells
 from uqff.layout import CLIPPED
@@ -35,6 +36,7 @@ def errors(network, program, rows):
         ("exp", -1e-3, 1e-3, 1e-3),
         ("softsign", -60, 60, 1e-3),
         ("log", 1, 1.01, 2e-3),
+        ("log", 1000, 1001, 3e-3),
         ("log", 1e6, 1e8, 1e-3),
         ("sqrt", 1e-9, 1e-7, 1e-3),
         ("rsqrt", 1, 100, 1e-3),
@@ -111,3 +113,10 @@ def test_rows_that_leave_the_domain_are_refused_by_name(name, words):
         Quantizer(alone(name), np.linspace(-0.5, 4, 100)[:, None])
     with pytest.raises(QffError, match=f"layer 1 .*{words}.* inside the ranges .* narrow the ranges"):
         Quantizer(alone(name), None, [(-1, 4)])
+
+
+def test_the_budget_of_a_flat_logarithm_is_a_hundredth_of_its_own_spread():
+    network = alone("log", input_ranges=((1000, 1001),))
+    quantizer = Quantizer(network)
+    budget = default_budget(quantizer).for_program(quantizer.build([16]), network)
+    assert budget.of_outputs == pytest.approx(0.01 * np.log(1.001), rel=0.2)

@@ -100,11 +100,9 @@ def _weigh_totals(average: Pointer, total: Pointer, state: Pointer) -> Pointer:
     last = value + average.count
     while value != last:
         record = Rescale(weight + LANES)
-        for lane in range(LANES):
-            value[lane] = rescale(wrapped(total[lane] * weight[lane]), record + lane)
-        weight = Cells(record + LANES)
-        total += LANES
-        value += LANES
+        for _ in advancing(LANES, value, total, weight, record):
+            value[0] = rescale(wrapped(total[0] * weight[0]), record)
+        weight = Cells(record)
     return Header(weight)
 
 

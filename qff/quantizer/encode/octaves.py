@@ -35,7 +35,7 @@ def steep_curve(activation: Activation, extent: Extent, reach: Interval, top: in
         origin = float(np.clip((extent.floor / least).min(), fewest, max(enough, for_narrow_spans)))
         step = np.maximum(extent.floor / origin, least)
     # A falling table has no way to flag its end, and the rest of it costs no levels.
-    last = SMALL_INT if power < 0 else np.clip((high / step).max(), 1, SMALL_INT)
+    last = SMALL_INT if power < 0 else np.clip((high / step - origin).max(), 1, SMALL_INT)
     segments = int(octave_positions(np.array(int(last) - 1))) // SEGMENT + 1
     results = _results(activation, octave_values(np.arange(segments + 1) * SEGMENT) + origin)
     low, rise = results.min(), np.ptp(results) / top
