@@ -12,6 +12,7 @@ from qff.tuning.budget import Budget
 
 _FEWEST_LINES, _MOST_LINES = 1 << 7, 1 << 15
 _WORK = 1 << 30  # Multiply-adds for the first draw.
+_MOST_VALUES = 1 << 24  # In its rows, which are all held at once.
 _COST_OF_A_CELL = 30  # In multiply-adds, where a window has to be gathered.
 _HALVINGS = 16
 _ROUNDS = 4  # Each keeps the worst quarter of the places, and draws again round them.
@@ -33,7 +34,8 @@ class Mixtures:
         self._network, self._box = quantizer.network, quantizer.box
         self._ends = self._box.physical(quantizer.samples.seen)
         random = np.random.default_rng(0)
-        count = int(np.clip(_WORK // _work_for_a_row(self._network), _FEWEST_LINES, _MOST_LINES))
+        affordable = min(_WORK // _work_for_a_row(self._network), _MOST_VALUES // self._ends.shape[1])
+        count = int(np.clip(affordable, _FEWEST_LINES, _MOST_LINES))
         # The network is least tame on the way to an outlier, and one line in a thousand would have one.
         outliers = np.concatenate([self._ends.argmin(axis=0), self._ends.argmax(axis=0)])
         first, second = random.integers(len(self._ends), size=(2, count))
