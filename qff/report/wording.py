@@ -97,7 +97,7 @@ def verdict_lines(summary: dict[str, Any]) -> list[str]:
     elif verdict["answers_kicks"]:
         lines.append("Headroom: one input at four times its seen distance is flagged, but was still answered well.")
     else:
-        lines.append("No precision was left for headroom: do not use an answer that is flagged.")
+        lines.append("There is no headroom past the ranges: do not use an answer that is flagged.")
     lines.append(f"Next: {_next_step(summary, others.get(16))}.")
     if 8 in others:
         lines.append(f"--bits 8 would save {_difference(summary, others[8])}, for a larger error.")
