@@ -51,7 +51,7 @@ RULES = (
 )
 
 # A header's fields, with positions in the file for its table and its payload.
-Stage = namedtuple("Stage", "op shift below above count size top centre table_at payload_at")  # type: ignore[misc]
+Stage = namedtuple("Stage", "op shift below above count size top centre table_at payload_at")
 
 
 def require(condition: object) -> None:
