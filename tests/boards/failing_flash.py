@@ -157,6 +157,11 @@ def fill(leaving):
     put("filler", bytes(512 * (os.statvfs("/")[4] - leaving)))
 
 
+def paths():
+    """The rig drops bytes of a reply as long as a whole uqff, when the host is busy."""
+    return sorted(tree())
+
+
 def tree(folder=""):
     found = {}
     for entry in os.ilistdir(folder or "/"):

@@ -285,6 +285,6 @@ def test_a_failure_while_files_are_replaced_in_place(fault, every, tmp_path):
             assert board.call("release_and_inputs", NAME)[1] == expected.input_names, (at, outcomes[-1])
         assert len(outcomes) > 5
         assert outcomes[-1] == "done"
-        assert set(board.call("tree")) == {"main.py", NAME, "uqff", "uqff/__init__.mpy"}
+        assert board.call("paths") == sorted(["main.py", NAME, "uqff", "uqff/__init__.mpy"])
 
     on_small_flash(tmp_path, "VfsLfs2", 16, 4096, check)

@@ -17,7 +17,7 @@ from qff.program import Program, stages
 from qff.program.stages.stage import LARGEST_CODE, ReadsMemory, WritesMemory
 from qff.program.walk import Visit, visits, walk
 from qff.program.windows import PADDING
-from qff.proof.sound.unprovable import assume
+from qff.proof.sound.unprovable import Unprovable, assume
 
 # A label is one of these, or _PADDING_ZERO plus a code of padding, or _FIRST_VALUE plus the number of a value.
 _UNKNOWN = 0  # What the walk leaves wherever a board may leave anything.
@@ -104,6 +104,9 @@ class _Labeller:
     def move(self, _visit: Visit, operand: Ints) -> Ints:
         return operand.reshape(*operand.shape[:2], -1)
 
+    def of_a_stream(self, _visit: Visit, _operand: Ints) -> Ints:
+        raise Unprovable("a stream is proven on its whole window, before it is placed")
+
     def operation(self, visit: Visit, operand: Ints) -> Ints:
         index, labels = visit.layer, operand[0]
         layer, integer = self._network.layers[index], self._program.layers[index]
@@ -148,4 +151,6 @@ STAGE_RULES: dict[type[stages.Stage], Callable[[_Labeller, Visit, Any], Ints]] =
     stages.Softmax: _Labeller.on_the_way_out,
     stages.Finish: _Labeller.on_the_way_out,
     stages.Outputs: _Labeller.outputs,
+    stages.Delay: _Labeller.of_a_stream,
+    stages.Hold: _Labeller.of_a_stream,
 }
