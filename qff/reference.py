@@ -1,6 +1,7 @@
 """A quantized model beside its float original, on the same rows."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import fields
 from typing import Any, NamedTuple
 
@@ -47,10 +48,9 @@ def float_original(model: Model, source: Any, given: Mapping[str, Any], rows: Ro
 
     The same model in another container may need fewer: ONNX states its activations, and may have its scaling built in.
     """
+    remembered = remembered_import_options(model)
     if isinstance(source, Network):
-        return Original(source, {}, _is_same(model, source))
-    remembered = options_of(model.contents) if model.contents.origin else {}
-    remembered = {field.name: remembered[field.name] for field in fields(ImportOptions) if field.name in remembered}
+        return Original(source, {}, _is_same(model, source, remembered.keys()))
     portable = {key: value for key, value in remembered.items() if key not in _OF_THE_CONTAINER}
     given = {key: value for key, value in given.items() if value is not None}
     others, refusals = [], []
@@ -61,12 +61,17 @@ def float_original(model: Model, source: Any, given: Mapping[str, Any], rows: Ro
         except QffError as refusal:
             refusals.append(refusal)
             continue
-        others.append(Original(network, options, _is_same(model, network)))
+        others.append(Original(network, options, _is_same(model, network, remembered.keys() - options.keys())))
         if others[-1].is_same:
             return others[-1]
     if not others:
         raise refusals[0]
     return others[0]
+
+
+def remembered_import_options(model: Model) -> dict[str, Any]:
+    options = options_of(model.contents) if model.contents.origin else {}
+    return {field.name: options[field.name] for field in fields(ImportOptions) if field.name in options}
 
 
 def _imported(model: Model, source: Any, options: ImportOptions, rows: RowSource | None) -> Network:
@@ -77,12 +82,34 @@ def _imported(model: Model, source: Any, options: ImportOptions, rows: RowSource
     return load_network(source, options, rows or (lambda _names, _count: no_rows), row_shape=row_shape)
 
 
-def _is_same(model: Model, network: Network) -> bool | None:
+def _is_same(model: Model, network: Network, left_out: Set[str]) -> bool | None:
     if not (model.verdict and (origin := model.contents.origin)):
         return None
-    if mismatch(model, network):
+    if mismatch(model, network) or _other_meanings(model, network) - left_out:
         return False
     return has_fingerprint(origin.fingerprint, network, model.program, model.verdict.budget)
+
+
+def _other_meanings(model: Model, network: Network) -> set[str]:
+    """The options under which equal numbers would mean something else. Another container may have other names."""
+    names: dict[str, tuple[Sequence[str], Sequence[str] | None]] = {
+        "output_names": (model.output_names, network.output_names)
+    }
+    if not model.program.stream:  # A stream's inputs are steps, and not the float model's window.
+        names["input_names"] = model.input_names, network.input_names
+    changed = set()
+    if (ours := model.decision) and (theirs := network.decision):
+        names["classes"] = ours.classes, theirs.classes
+        moved = ours.rule == "threshold" and not math.isclose(
+            ours.threshold, theirs.threshold, rel_tol=1e-5, abs_tol=1e-9
+        )
+        if moved or ours.rule != theirs.rule:
+            changed.add("decision")
+    return changed | {option for option, pair in names.items() if _is_reordered(*pair)}
+
+
+def _is_reordered(ours: Sequence[str], theirs: Sequence[str] | None) -> bool:
+    return theirs is not None and list(ours) != list(theirs) and sorted(ours) == sorted(theirs)
 
 
 def mismatch(model: Model, network: Network) -> str | None:

@@ -115,3 +115,22 @@ def test_a_damaged_origin_is_refused(damage):
     contents = qff.quantize(THRUST, **QUICK).contents
     with pytest.raises(qff.QffError, match="damaged"):
         assert_drift(THRUST, qff.Model(encode(replace(contents, origin=replace(contents.origin, **damage)))))
+
+
+def test_equal_answers_that_mean_something_else_are_another_model(tmp_path):
+    model = qff.quantize(FAULT, **QUICK)
+    for option, names in (
+        ("classes", model.decision.classes),
+        ("input_names", model.input_names),
+        ("output_names", model.output_names),
+    ):
+        assert not float_original(model, FAULT, {option: names[::-1]}).is_same
+        assert float_original(model, FAULT, {option: [f"my_{name}" for name in names]}).is_same
+    assert not float_original(model, FAULT, {"decision": "lowest"}).is_same
+    model = qff.quantize(THRUST, decision=1.5, **QUICK)
+    assert [float_original(model, THRUST, {"decision": each}).is_same for each in (1.5, 1.6)] == [True, False]
+
+
+def test_a_remembered_decision_is_not_asked_of_a_model_that_takes_no_options():
+    model = qff.quantize(FAULT, decision="lowest", **QUICK)
+    assert float_original(model, load_network(FAULT), {}).is_same

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from qff import recipe
 from qff.importers import source_files
 from qff.model import Model
-from qff.reference import Original
+from qff.reference import Original, remembered_import_options
 from qff.report.wording import Table
 from qff.rows import Rows
 
@@ -45,7 +45,12 @@ def provenance(model: Model, files: Files, original: Original, rows: Rows) -> Pr
         calibration if origin.calibration else "It was made without calibration rows.",
     ]
     options = recipe.as_toml(recipe.options_of(model.contents))
-    words = ["qff", "quantize", files.float_model.name if original.is_same else "FLOAT_MODEL"]
+    takes_the_options = remembered_import_options(model).keys() <= original.options.keys()
+    if original.is_same and not takes_the_options:
+        facts.append(
+            "This float model needs fewer options than the one that was quantized, so the command is for that."
+        )
+    words = ["qff", "quantize", files.float_model.name if original.is_same and takes_the_options else "FLOAT_MODEL"]
     words += ["--calibration", files.rows.name if is_calibration else "CALIBRATION_ROWS"] * bool(origin.calibration)
     words += ["--options", "options.toml"] * bool(options)
     return Provenance(hashes, facts, shlex.join([*words, "-o", files.model.name]), options)

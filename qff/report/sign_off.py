@@ -42,7 +42,7 @@ def make_report(
     if problem := mismatch(model, original.network):
         raise QffError(f"{ANOTHER_MODEL}: {problem}")
     rows = read_physical(model, original.network, rows_file, *picks, label_columns)
-    right = None if labels is None else truth.read_truth(model, rows, files.labels)
+    right = None if labels is None else truth.read_truth(model, rows, files.labels, label_columns)
     with threadpool_limits(1), np.errstate(all="ignore"):
         drift = measure_drift(model, original.network, rows)
         alarms = [ANOTHER_MODEL] * (original.is_same is False) + unexplained_errors(model, drift, original.is_same)

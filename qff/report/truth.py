@@ -1,5 +1,6 @@
 """Reads the right answers for the rows, and scores the float and the integer model against them."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -33,11 +34,12 @@ class Scores(NamedTuple):
     table: Table
 
 
-def read_truth(model: Model, rows: Rows, path: Path | None) -> Truth:
+def read_truth(model: Model, rows: Rows, path: Path | None, columns: Sequence[str] = ()) -> Truth:
     """From a file, or else from the label columns of the rows."""
     try:
         cells = _from_file(model, path) if path else rows.labels
         assert cells is not None
+        cells = cells[:, _order(model, columns)]
         of_row = _label_of_each_row(rows, len(cells))
         decision, outputs = _decision(model), len(model.output_names)
         if decision and cells.shape[1] == 1:
@@ -46,6 +48,8 @@ def read_truth(model: Model, rows: Rows, path: Path | None) -> Truth:
             return Truth(_targets(cells).argmax(axis=1), decision, of_row)
         if cells.shape[1] != outputs:
             raise QffError(f"a label has {cells.shape[1]} values; give one class, or one for each of {outputs} outputs")
+        if model.decision and _counts_rows(_targets(cells)):
+            raise QffError("one of the columns only numbers the rows; give the column of classes alone")
         return Truth(_targets(cells), None, of_row)
     except QffError as error:
         raise QffError(f"--labels: {error}") from None
@@ -83,6 +87,25 @@ def _decision(model: Model) -> Decision | None:
     return model.decision or (Decision(model.output_names) if len(model.output_names) > 1 else None)
 
 
+def _namings(model: Model) -> list[Sequence[str]]:
+    """What a label's columns may be called."""
+    return [model.output_names, *([model.decision.classes] if model.decision else [])]
+
+
+def _order(model: Model, columns: Sequence[str]) -> list[int] | slice:
+    """Columns that are named after the outputs or the classes go by those names."""
+    given = [key(column) for column in columns]
+    for names in _namings(model):
+        wanted = [key(name) for name in names]
+        if sorted(set(given)) == sorted(wanted) and len(given) == len(wanted) and not "".join(given).isdigit():
+            return [given.index(name) for name in wanted]
+    return slice(None)
+
+
+def _counts_rows(targets: Floats) -> bool:
+    return len(targets) > 2 and bool((np.diff(targets, axis=0) == 1).all(axis=0).any())
+
+
 def _from_file(model: Model, path: Path) -> Cells:
     limits.check_file(path, limits.MAX_ROWS_BYTES)
     if path.suffix.lower() == ".npy":
@@ -98,12 +121,14 @@ def _from_file(model: Model, path: Path) -> Cells:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             lines = list(islice(filter(None, map(trimmed, records(file, ","))), limits.MAX_ROWS))
         if lines and not lines[0][0] and all(len(line) == 2 for line in lines):  # pandas numbers its rows.
-            lines = [line[1:] for line in lines]
+            return np.array([line[1:] for line in lines[1:]], str).reshape(-1, 1)
         if lines and all(len(line) == 1 for line in lines) and ";" not in lines[0][0] and "\t" not in lines[0][0]:
             has_header = _number(lines[0][0]) is None and key(lines[0][0]) not in map(key, decision.classes)
             return np.array(lines[has_header:], str).reshape(-1, 1)
-    with suppress(OtherColumns):
-        return read_rows(path, len(model.output_names), model.output_names).values
+    for names in _namings(model):
+        with suppress(OtherColumns):
+            if len(names) == len(model.output_names):
+                return read_rows(path, len(names), names).values
     return read_rows(path, len(model.output_names)).values
 
 

@@ -165,6 +165,7 @@ class Marker:
 def test_a_checkpoint_may_hold_numpy_values(tmp_path, is_zip):
     module, mean, path = named(first=nn.Linear(4, 3)), np.arange(4.0), tmp_path / "model.pt"
     state = {"model": module.state_dict(), "reward": np.float32(3), "frame": np.int64(9), "losses": np.ones((2, 3)).T}
+    state["task"] = np.str_("hover")
     torch.save(state, path, _use_new_zipfile_serialization=is_zip)
     assert_answers(load(path, activations="linear"), sample(), answer(module, sample()))
     torch.save(state | {"obs_mean": mean}, path)

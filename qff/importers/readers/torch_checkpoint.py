@@ -31,6 +31,8 @@ class StoredArray:
 
 
 def _scalar(dtype: _Dtype, data: bytes) -> Any:
+    if dtype.code.startswith(("U", "S")):  # Text is passed over, so it need not be decoded.
+        return ""
     return numbers(data, dtype.code, dtype.byte_order).item()
 
 
