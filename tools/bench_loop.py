@@ -41,7 +41,8 @@ class Instant:
     def readfrom_mem_into(self, address, register, buffer): pass
     def duty_ns(self, ns): pass
 scope["i2c"] = scope["left"] = scope["right"] = Instant()
-tick = scope["tick"]
+tick, net = scope["tick"], scope["net"]
+del sys.modules["machine"]
 """
 
 
@@ -75,7 +76,7 @@ def _example_rows(firmware: dict[str, Path]) -> Iterator[list[str]]:
             train(example, Path(folder))
             for core, image in firmware.items():
                 board = boot(image, core, Path(folder))
-                board.exec(main_script(f"[{_AT_REST!r}] * 80") + _INSTANT_PERIPHERALS + "net = scope['net']")
+                board.exec(main_script(f"[{_AT_REST!r}] * 80") + _INSTANT_PERIPHERALS)
                 yield [example, CORES[core].title, *(f"{board.count(each).cycles:,}" for each in (tick, "net.run()"))]
 
 

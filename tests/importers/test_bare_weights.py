@@ -259,3 +259,13 @@ def test_weights_that_code_computes_are_refused(tmp_path, change, output):
     change(module[0])
     message = refusal(saved(module.state_dict(), tmp_path), activations="tanh,linear", output=output)
     assert "what they are computed from" in message or "no layer is named" in message
+
+
+@pytest.mark.parametrize("number", [float, np.float32])
+def test_a_normaliser_of_single_numbers_is_not_passed_over(number, tmp_path):
+    layer, path = torch.nn.Linear(3, 2), tmp_path / "policy.pth"
+    scalars = {"obs_mean": number(2), "obs_std": number(4), "mean_reward": number(9), "action_std": number(0.5)}
+    torch.save({"model": torch.nn.Sequential(layer).state_dict(), **scalars}, path)
+    assert "'obs_mean', 'obs_std', which qff cannot place" in refusal(path, activations="linear")
+    network = load(path, activations="linear", input_mean=2, input_std=4)
+    assert network.predict([6, 6, 6]) == pytest.approx(layer(torch.ones(3)).detach().numpy(), abs=1e-6)

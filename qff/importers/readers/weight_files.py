@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from itertools import count
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,13 @@ _BOOKKEEPING = re.compile(
     r"((best|last|final|train|training|val|valid|validation|test|eval|avg|mean|global|current|start)_)*"
     r"(loss(es)?|epochs?|steps?|iter(ation)?s?|accuracy|accuracies|history)(_history)?"
     r"|((best|train|val|test)_)+accs?|acc|(\w+_)?rng(_states?)?|(lr_)?schedulers?(_state(_dict)?)?|callbacks|loops"
+)
+# Other single numbers are passed over, but one of these may well be part of the model.
+_SCALING = re.compile(
+    r"(mean|std|mu|sigma)"
+    r"|(.*[._])?(obs|observation|state|input|x|feature|output|y|target)s?[._](\w+[._])?(mean|std|var|scale|offset)"
+    r"|(.*[._])?act(ion)?s?[._](scale|offset|bias)",
+    re.IGNORECASE,
 )
 
 
@@ -86,6 +94,8 @@ def _tensors(value: Any, name: str, visits: Iterator[int]) -> Iterator[tuple[str
             return
         for number, inner in enumerate(value):
             yield from _tensors(inner, f"{name}.{number}" if name else str(number), visits)
+    elif isinstance(value, Real) and _SCALING.fullmatch(name):
+        yield name, np.array(value)
     elif isinstance(value, torch_checkpoint.StoredArray):
         yield name, value.array
     elif isinstance(value, np.ndarray):
