@@ -23,6 +23,11 @@ class NoPrompt(QffError):
     """The board cannot be brought to take commands."""
 
 
+def _last_line(printed: bytes) -> str:
+    lines = printed.decode(errors="replace").strip("\0\4\r\n >").splitlines()
+    return ascii(lines[-1][-100:]) if lines else ""
+
+
 class Console:
     """Raises ``OSError`` once the port is gone."""
 
@@ -101,8 +106,7 @@ class Console:
         raise NoPrompt(f"no MicroPython prompt on {self.port} after {seconds:g} s of Ctrl-C: {self._why_no_prompt()}")
 
     def last_words(self) -> str:
-        lines = self.heard.decode(errors="replace").strip("\0\4\r\n >").splitlines()
-        return ascii(lines[-1][-100:]) if lines else ""
+        return _last_line(self.heard)
 
     def _why_no_prompt(self) -> str:
         ignoring = (
@@ -114,6 +118,7 @@ class Console:
                 "what it sends is garbled, or is not text. Check that it runs MicroPython, with its prompt on this "
                 f"port at 115200 baud. If that is a program's data, the program {ignoring}"
             )
-        if self.last_words():
-            return f"it goes on printing, last {self.last_words()}. Its program {ignoring}"
+        whole_lines = self.heard.rpartition(b"\n")[0]  # The time may have run out in the middle of one.
+        if words := _last_line(whole_lines) or self.last_words():
+            return f"it goes on printing, last {words}. Its program {ignoring}"
         return f"it is silent. Either it does not run MicroPython, or its program {ignoring}"

@@ -84,13 +84,14 @@ def test_a_line_that_damages_everything_is_named(model, tmp_path):
     [
         ("pass", "it is silent"),
         ("print('roll 3')", "it goes on printing, last 'roll 3'"),
+        ("print('ll 3\\nro', end='')", "it goes on printing, last 'roll 3'"),  # Always heard in the middle of a line.
         ("__import__('sys').stdout.buffer.write(b'\\xf0\\x80\\xfe')", "garbled"),
     ],
 )
 def test_a_loop_that_swallows_ctrl_c_is_named(body, cause, model, tmp_path, impatient):
     deaf = "import ffi; ffi.open('libc.so.6').func('i', 'sigblock', 'i')(2)"
-    main = f"{deaf}\nimport time\nwhile True:\n {body}\n time.sleep(0.05)"
-    with SerialBoard(tmp_path, main=main) as board:
+    main = f"import time\nwhile True:\n {body}\n time.sleep(0.05)"
+    with SerialBoard(tmp_path, setup=deaf, main=main) as board:
         message = fails("deploy", model, "--port", board.port)
     assert cause in message
     assert "ignores Ctrl-C" in message
