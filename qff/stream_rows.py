@@ -8,6 +8,7 @@ import numpy as np
 
 from qff.arrays import Floats, Ints
 from qff.errors import QffError
+from qff.names import default_names as default_names
 from qff.program.streams import Stream
 from qff.rows import Rows, read_rows
 from qff.rows.columns import OtherColumns, check_size
@@ -15,10 +16,6 @@ from qff.rows.columns import OtherColumns, check_size
 Names = tuple[str, ...]
 
 _MOST_WINDOWS = 4096  # For calibration. They overlap less where a log is long.
-
-
-def default_names(count: int) -> Names:
-    return tuple(f"x{index}" for index in range(count))
 
 
 def run_names(channels: Names, steps: int) -> Names:

@@ -12,9 +12,9 @@ from qff import cost
 from qff.format.contents import Contents
 from qff.format.writer import encode
 from qff.model import Model
+from qff.names import default_names
 from qff.quantizer import Quantizer
 from qff.quantizer.streaming import streamed
-from qff.stream_rows import default_names
 from tools.board_figures import boot_with, firmware_options, show
 from tools.example_runs import main_script, train
 from tools.graph_workloads import AWKWARD_GRAPHS, GRAPHS

@@ -12,6 +12,7 @@ from qff.format.notes import pack_notes
 from qff.format.self_test import expected_checksum
 from qff.format.stage_writer import pack_stages
 from qff.limits import check_limit, is_printable
+from qff.names import default_names, default_output_names
 from qff.program import Program
 from qff.program.overflow import check_overflow
 from qff.program.stages.stage import ReadsMemory
@@ -66,8 +67,8 @@ def _bounds(contents: Contents) -> bytes:
 
 def _names(contents: Contents, is_graph: bool) -> bytes:
     sections = [contents.input_names, contents.output_names, contents.decision.classes if contents.decision else ()]
-    for index, letter in enumerate("xy" if is_graph else ""):
-        if all(name == f"{letter}{number}" for number, name in enumerate(sections[index])):
+    for index, default in enumerate((default_names, default_output_names) if is_graph else ()):
+        if tuple(sections[index]) == default(len(sections[index])):
             sections[index] = ()
     for name in (name for section in sections for name in section):
         if not name or not is_printable(name):

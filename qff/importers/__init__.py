@@ -43,12 +43,14 @@ def load_network(
     *,
     calibrating: bool = False,
     row_shape: Sequence[int] = (),
+    by_channel: bool = False,
 ) -> Network:
     """Read a model file, or a live scikit-learn, PyTorch or Keras model.
 
     ``rows(input_names, input_count)`` lists each output's range when there are several to choose from, and settles the
     size of a live module's input. When ``calibrating``, those rows must also settle any doubt about the inputs' order.
     ``row_shape`` is that of one of them as the user holds it, for a live module that takes no flat rows.
+    With ``by_channel``, the input's mean, std and clip may each be given for one step of the model's window.
     """
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     prefix = f"{path}: " if path else ""
@@ -63,7 +65,7 @@ def load_network(
             offered = _from_file(path, options) if path else _from_live(model, options, rows, row_shape)
             if options.state and not all(output.graph for output in offered):
                 raise QffError("--state pairs an input of a graph with an output, and this model is no such graph")
-            return build_network(offered, options, rows, calibrating)
+            return build_network(offered, options, rows, calibrating, by_channel)
     except QffError as error:
         raise QffError(f"{prefix}{error}") from error.__cause__
     except PermissionError as error:

@@ -20,19 +20,30 @@ from qff.importers.record.graph import ModelOutput, numbered
 from qff.importers.record.scaling import input_scaling
 from qff.importers.record.scores import Scores
 from qff.importers.record.tensor import Tensor
+from qff.names import default_output_names
 from qff.network import Decision, Layer, Network
 from qff.network.operations import Product
 
 
 def build_network(
-    outputs: Sequence[ModelOutput], options: ImportOptions, rows: RowSource | None, calibrating: bool
+    outputs: Sequence[ModelOutput], options: ImportOptions, rows: RowSource | None, calibrating: bool, by_channel: bool
 ) -> Network:
     limits.check_limit(len(outputs), 64, "outputs in the graph")
     if not outputs:
         raise QffError("the model has no output")
     choice = choose(outputs, options.output, lambda chosen: _description(chosen, options, rows))
     chosen, options = in_stated_order(choice.output, options, rows if calibrating else None)
+    if by_channel and options.changes_inputs:
+        options = _for_each_step(chosen, options)
     return _network(choice._replace(output=chosen), options)
+
+
+def _for_each_step(chosen: ModelOutput, options: ImportOptions) -> ImportOptions:
+    """Only a run shows which inputs are the steps of one channel."""
+    row = Tensor.inputs(chosen.inputs)
+    output_of(chosen, row)
+    window = timing.window(row.record)
+    return options if window is None else options.spread_over(window)
 
 
 def _description(chosen: ModelOutput, options: ImportOptions, rows: RowSource | None) -> str:
@@ -178,7 +189,7 @@ def _decision(options: ImportOptions, scores: Scores, names: tuple[str, ...] | N
     classes = _checked(classes, max(count, 2), "--classes", "classes")
     classes = classes or _checked(scores.classes, max(count, 2), "the model", "classes")
     if classes is None:
-        classes = ("0", "1") if count == 1 else names[span] if names else tuple(f"y{i}" for i in range(span.stop))[span]
+        classes = ("0", "1") if count == 1 else (names or default_output_names(span.stop))[span]
     return Decision(classes, scores.rule, scores.threshold, span.start)
 
 

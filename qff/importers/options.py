@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qff.arrays import Floats
+from qff.arrays import Floats, Ints
 from qff.errors import QffError
 from qff.importers.record import formulas
 from qff.importers.record.log_softmax import log_softmax
@@ -24,6 +24,7 @@ _SPELLINGS = {name.replace("_", ""): name for name in NAMES} | {
     "clamp": "clip",
     "lrelu": "leaky_relu",
 }
+_AXES_FOR_EACH_INPUT = {"input_mean": 1, "input_std": 1, "input_clip": 2}
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,21 @@ class ImportOptions:
         """An option that would have no effect is refused."""
         if listed(self.activations) or self.layout:
             raise QffError("--activations and --layout are for bare weights; this model states its own")
+
+    @property
+    def changes_inputs(self) -> bool:
+        return any(getattr(self, name) is not None for name in _AXES_FOR_EACH_INPUT)
+
+    def spread_over(self, window: Ints) -> "ImportOptions":
+        """What is given for each channel, for each input. ``window`` has their indices as (steps, channels)."""
+        spread: dict[str, Any] = {}
+        for name, axes in _AXES_FOR_EACH_INPUT.items():
+            if (given := getattr(self, name)) is not None:
+                values = _array(f"--{name.replace('_', '-')}", given)
+                if values.ndim == axes and len(values) == window.shape[1]:
+                    spread[name] = np.empty((window.size, *values.shape[1:]))
+                    spread[name][window] = values
+        return replace(self, **spread)
 
     def normaliser(self, inputs: int) -> tuple[Floats, Floats]:
         std = _numbers("--input-std", self.input_std, 1.0, inputs, "inputs")

@@ -9,6 +9,7 @@ import uqff
 from qff import Model
 from qff.format.contents import Contents
 from qff.format.writer import encode
+from qff.names import default_names
 from qff.network.operations import Maximum, Normalise
 from qff.network.view import INPUTS
 from qff.program.stages import Delay, Operation
@@ -17,7 +18,7 @@ from qff.quantizer import Quantizer
 from qff.quantizer.copies import with_copies
 from qff.quantizer.streaming import streamed
 from qff.report.whole_window import on_whole_windows
-from qff.stream_rows import as_rows, default_names
+from qff.stream_rows import as_rows
 from tests import graphs
 from tests.device.conftest import EMULATED
 from tests.device.draws import answers_of, simulated
