@@ -61,3 +61,21 @@ def test_the_integers_follow_even_an_unlikely_class(gain):
     model = qff.quantize(layer.state_dict(), rows, activations="log_softmax", bits=16, proof_effort=0)
     expected = log_softmax(layer(torch.from_numpy(rows)).detach().numpy(), axis=1)
     np.testing.assert_allclose(model.predict(rows), expected, rtol=0, atol=1e-3 * np.ptp(expected))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [nn.functional.logsigmoid, lambda z: z.sigmoid().log(), lambda z: (s := z.sigmoid()) / s.abs().sum(1, True)],
+)
+def test_sigmoids_keep_their_digits_far_below_zero(function):
+    module = randomised(Custom(lambda m, x: function(m.first(x).tanh() - 50)))
+    assert_answers(load(module), sample(), answer(module, sample()))
+
+
+@pytest.mark.parametrize("form", ["live", "keras"])
+def test_a_log_sum_exp_in_keras(tmp_path, form):
+    keras = test_keras.keras
+    x = keras.Input((4,))
+    z = keras.layers.Dense(3, activation="log_sigmoid")(x)
+    model = keras.Model(x, z + keras.ops.logsumexp(z, 1, keepdims=True) * 2)
+    assert_answers(load(test_keras.saved(model, form, tmp_path)), sample(), test_keras.answer(model, sample()))

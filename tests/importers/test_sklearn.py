@@ -21,6 +21,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
+import qff
 from qff.network import Decision
 from tests.importers.support import assert_answers, assert_labels, load, refusal, sample
 
@@ -264,3 +265,15 @@ def test_linear_models_with_other_rules_are_refused():
     assert "modified_huber" in refusal(linear_model.SGDClassifier("modified_huber").fit(ROWS, ROWS[:, 0] > 5))
     assert "independent labels" in refusal(linear_model.RidgeClassifier().fit(ROWS, ROWS > 1))
     assert "PoissonRegressor" in refusal(linear_model.PoissonRegressor().fit(ROWS, ROWS[:, 0] ** 2))
+
+
+@pytest.mark.parametrize("form", ["live", "skops"])
+def test_one_against_the_rest_where_every_class_is_unlikely(tmp_path, form):
+    model = linear_model.SGDClassifier("log_loss", random_state=0).fit(ROWS, np.digitize(ROWS[:, 0], [4, 6]))
+    model.coef_ /= np.abs(model.decision_function(ROWS)).max() / 50
+    model.intercept_[:] = -200
+    rows = ROWS.astype(np.float64)
+    assert -700 < model.decision_function(rows).min() < model.decision_function(rows).max() < -70
+    assert_answers(load(saved(model, form, tmp_path)), rows, model.predict_proba(rows))
+    quantized = qff.quantize(model, rows, bits=16, proof_effort=0)
+    np.testing.assert_allclose(quantized.predict(rows), model.predict_proba(rows), atol=0.02)

@@ -120,3 +120,27 @@ def test_the_budget_of_a_flat_logarithm_is_a_hundredth_of_its_own_spread():
     quantizer = Quantizer(network)
     budget = default_budget(quantizer).for_program(quantizer.build([16]), network)
     assert budget.of_outputs == pytest.approx(0.01 * np.log(1.001), rel=0.2)
+
+
+@pytest.mark.parametrize("name", ["log", "rsqrt", "reciprocal"])
+def test_a_range_that_starts_at_a_pole_is_refused(name):
+    with pytest.raises(QffError, match="inside the ranges that value reaches 0;"):
+        Quantizer(alone(name), None, [(0, 4)])
+    with pytest.raises(QffError, match=r"on the calibration rows that value reaches 1e-35;"):
+        Quantizer(alone(name), np.linspace(1e-35, 4, 100)[:, None])
+
+
+def test_a_root_takes_a_range_that_starts_at_zero():
+    network, rows = alone("sqrt"), np.linspace(0, 4, 100)[:, None]
+    error, status = errors(network, Quantizer(network, None, [(0, 4)]).build([16]), rows)
+    assert not status[1:].any() and error.max() < 2e-3  # 0 itself may round to below 0.
+
+
+@pytest.mark.parametrize("spread", [0.5, 3])
+def test_far_above_the_rows_an_exponential_is_right_or_flagged(spread):
+    network, rows = alone("exp"), np.linspace(-spread, spread, 200)[:, None]
+    program = Quantizer(network, rows, [(-20, 20)]).build([16])
+    error, status = errors(network, program, far := np.linspace(-20, 20, 4001)[:, None])
+    highest = np.exp(far[status == 0].max())
+    assert 2 * np.exp(spread) < highest <= 32 * np.exp(1.5 * spread)  # The rows' neighbours reach half as far again.
+    assert error[status == 0].max() < 1e-3 * highest

@@ -11,7 +11,7 @@ from qff.errors import QffError
 from qff.importers.readers import keras_features, keras_recurrence, keras_settings, keras_windows
 from qff.importers.record import operators, windows
 from qff.importers.record.formulas import Complex, activate, apply, recorded, selu
-from qff.importers.record.log_softmax import log_softmax
+from qff.importers.record.log_softmax import log_sigmoid, log_softmax, log_sum_exp
 from qff.importers.refusals import unsupported
 from qff.network.activations import Activation
 
@@ -210,6 +210,10 @@ def _operation(kind: str, major: int, arguments: list[Any], keywords: dict[str, 
             return _softmax(x, settings)
         case "logsoftmax" | "logsoftmaxv2":
             return log_softmax(recorded(x), -1 if get("axis") is None else settings["axis"])
+        case "logsumexp" | "reducelogsumexp":
+            return log_sum_exp(recorded(x), get("axis"), bool(get("keepdims")))
+        case "logsigmoid":
+            return log_sigmoid(recorded(x))
         case "elu":
             return activate(x, Activation("elu", (get("alpha", 1.0),)))
         case "celu":

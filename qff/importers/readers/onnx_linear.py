@@ -10,6 +10,7 @@ from qff.importers.decisions import second_class
 from qff.importers.readers.sklearn_linear import both_classes
 from qff.importers.record import operators
 from qff.importers.record.formulas import recorded
+from qff.importers.record.log_softmax import sigmoid_shares
 from qff.importers.record.tensor import Tensor
 from qff.importers.refusals import not_understood
 from qff.network.activations import Activation
@@ -51,5 +52,7 @@ def run(kind: str, attributes: Mapping[str, Any], value: Any) -> list[Any]:
 def _normalised(x: Tensor, norm: str) -> Any:
     if norm not in ("L1", "L2"):
         raise not_understood("Normalizer", "attribute", f"norm={norm}")
+    if norm == "L1" and (logits := x.before_sigmoid()) and x.width > 1:
+        return sigmoid_shares(logits)
     sums_to_one = x.before_softmax() or second_class(x)
     return x if norm == "L1" and sums_to_one else operators.unit_length(x, int(norm[1]))

@@ -281,8 +281,7 @@ class Node:
         if self.attributes.get("noop_with_empty_axes"):
             raise not_understood(self.kind, "attribute", "noop_with_empty_axes=1")
         axes = tuple(np.ravel(self.attributes.get("axes", ()) if axes is None else axes).tolist()) or None
-        result = log_sum_exp(recorded(x), axes)
-        return result if self.attributes.get("keepdims", 1) else result.moved(lambda cells: cells.squeeze(axes))
+        return log_sum_exp(recorded(x), axes, bool(self.attributes.get("keepdims", 1)))
 
     def op_argmax(self, x: Any) -> Scores:
         return operators.arg_best(x, self.attributes.get("axis", 0), highest=True)

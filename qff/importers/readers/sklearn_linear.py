@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from qff.importers.record.formulas import recorded
-from qff.importers.record.operators import named_classes, unit_length
+from qff.importers.record.log_softmax import sigmoid_shares
+from qff.importers.record.operators import named_classes
 from qff.importers.record.scores import Scores
 from qff.importers.record.tensor import Tensor
 from qff.importers.refusals import not_understood, unsupported
@@ -53,7 +53,7 @@ def _probabilities(kind: str, model: Any, scores: Tensor) -> Tensor:
     if scores.width == 1:  # A softmax of (-z, z) is a sigmoid of 2 z.
         return both_classes(scores.scaled(2 if scheme == "multinomial" else 1).activate(Activation("sigmoid")))
     if kind == "SGDClassifier" or scheme in ("ovr", "warn") or model.solver == "liblinear":
-        return recorded(unit_length(scores.activate(Activation("sigmoid")), 1))
+        return sigmoid_shares(scores)
     return scores.softmax()
 
 

@@ -12,7 +12,7 @@ from qff.arrays import Floats
 from qff.errors import QffError
 from qff.importers.record import curves, probing, spellings, windows
 from qff.importers.record.linear import common_factor, shared_coefficients
-from qff.importers.record.log_softmax import log_softmax
+from qff.importers.record.log_softmax import log_sigmoid, log_softmax
 from qff.importers.record.nodes import Weighted
 from qff.importers.record.scores import Scores
 from qff.importers.record.spellings import Quotient
@@ -127,6 +127,8 @@ def apply(name: str, *operands: Any) -> Any:
         return logits.activate(Activation("softmax"))
     if alone and name == "log" and (logits := alone.before_softmax()):
         return alone.holding(log_softmax(logits.flattened()).values)
+    if alone and name == "log" and (logits := alone.before_sigmoid()):
+        return log_sigmoid(logits)
     if name == "subtract" and operands[0] is operands[1]:
         return np.zeros(shape)
     if name == "where" and not varies(operands[0]) and np.ptp(np.asarray(operands[0], int)) == 0:

@@ -15,6 +15,7 @@ _NEARBY = np.concatenate([-_STEPS, [0.0], _STEPS])
 _MAX_BREAKPOINTS = 32
 _MAX_CROSSINGS = 1024  # Neurons with constants of their own each count.
 _TOLERANCE = 3e-5  # Wide enough for constants in float16, and 15 times below the gap between the two GELUs.
+_NOISE = 1e-14
 _CURVES = ("tanh", "sigmoid", "silu", "softplus", "gelu", "gelu_tanh", "mish", "hard_swish", "softsign")
 
 
@@ -88,5 +89,7 @@ def _fit(result: Floats, *curves: Floats) -> list[Floats] | None:
     # Where z is constant, huge gains cancel each other, and must not widen the tolerance.
     size = np.minimum(np.abs(gains[:, 1:2]), 2 * np.abs(target).max(axis=1, keepdims=True))
     if np.all(size > 1e-9 * np.abs(gains[:, :1])) and np.all(np.abs(basis @ gains - target) < _TOLERANCE * size):
+        # A logarithm or a quotient further on would magnify what the fit's rounding leaves of an offset of 0.
+        gains[:, :1] *= np.abs(gains[:, :1]) > _NOISE * size
         return list(gains[..., 0].T)
     return None

@@ -152,6 +152,14 @@ class Tensor:
             return None
         return self.holding(node.reads) if np.all(self.values.scale == 1) and not self.values.offset.any() else None
 
+    def before_sigmoid(self) -> "Tensor | None":
+        """What this tensor is the sigmoid of, if it is one."""
+        node, index = self.origin()
+        if not (isinstance(node, Activated) and node.activation == Activation("sigmoid")):
+            return None
+        is_plain = np.all(self.values.scale == 1) and not self.values.offset.any()
+        return self.holding(node.reads[index]) if is_plain else None
+
     def before_log_softmax(self) -> "Tensor | None":
         """What this tensor is the log-softmax of, if it is one."""
         node, index = self.origin()

@@ -22,12 +22,18 @@ _NEEDS = {
 
 
 def within_domains(network: Network, box: Box, samples: Samples) -> Samples:
-    """Refuses calibration rows that leave a domain. A drawn row that does, or all but does, gives way to one."""
+    """Refuses calibration rows that leave a domain, or ranges that stand in for such rows.
+
+    A drawn row that leaves one, or all but does, gives way to a calibration row.
+    """
     steep = [index for index, layer in enumerate(network.layers) if layer.activation.is_steep]
     if not steep:
         return samples
     seen = _least_values(network, steep, box.physical(samples.seen))
-    limits = np.hstack([_limit(network, *each, samples.made_up) for each in zip(steep, seen, strict=True)])
+    corners = _least_values(network, steep, box.physical(samples.corners)) if samples.made_up else seen
+    for index, *values in zip(steep, seen, corners, strict=True):
+        _check_domain(network, index, np.vstack(values), samples.made_up)
+    limits = np.hstack([_limit(network, *each) for each in zip(steep, seen, strict=True)])
 
     def inside(rows: Floats) -> Floats:
         outside = (np.hstack(_least_values(network, steep, box.physical(rows))) < limits).any(axis=1, keepdims=True)
@@ -46,15 +52,21 @@ def _least_values(network: Network, layers: list[int], rows: Floats) -> list[Flo
     return [np.vstack(parts) for parts in zip(*batches, strict=True)]
 
 
-def _limit(network: Network, index: int, seen: Floats, made_up: bool) -> Floats:
+def _limit(network: Network, index: int, seen: Floats) -> Floats:
     """The least value of each neuron that a drawn row may have."""
-    name, least = network.layers[index].activation.name, seen.min(axis=0)
-    limit = -_NOISE * np.abs(seen).max(axis=0) if name == "sqrt" else least / _NEARER
-    if (least < limit if name == "sqrt" else least <= 0).any():
+    is_root = network.layers[index].activation.name == "sqrt"
+    return -_NOISE * np.abs(seen).max(axis=0) if is_root else seen.min(axis=0) / _NEARER
+
+
+def _check_domain(network: Network, index: int, values: Floats, made_up: bool) -> None:
+    """Just above a pole, the float network holds the function flat, so it is not the model there either."""
+    activation, least = network.layers[index].activation, values.min(axis=0)
+    assert activation.smooth and activation.smooth.domain
+    name = activation.name
+    if (least < (_limit(network, index, values) if name == "sqrt" else activation.smooth.domain[0])).any():
         where = "inside the ranges" if made_up else "on the calibration rows"
         cure = "narrow the ranges, give calibration rows" if made_up else "mend the rows"
         raise QffError(
             f"layer {index + 1} {_NEEDS[name]}, and {where} that value reaches {least.min():.3g}; {cure}, or add a "
             "small constant to it in the model"
         )
-    return limit
