@@ -51,11 +51,21 @@ def choose(outputs: Sequence[ModelOutput], output: str | None, describe: Callabl
         if len(found) <= 1:
             return Choice(offered[0], found[0] if found else None)
         offered = list(outputs)
+    if not unknown and len(refusals := {_refusal(each) for each in offered}) == 1 and None not in refusals:
+        raise QffError(*refusals)  # No choice would help.
     problem = f"no output {unknown[0]!r}" if unknown else "several outputs"
     lines = [f"the model has {problem}; choose one with --output NAME:", *map(describe, offered)]
     if (graph := outputs[0].graph) and len(graph.inputs) - len(graph.state) > 1 and not unknown:
         lines.append("If one of them is an input of the next step, pair the two with --state INPUT=OUTPUT.")
     raise QffError("\n".join(lines))
+
+
+def _refusal(chosen: ModelOutput) -> str | None:
+    try:
+        chosen.run(Tensor.inputs(chosen.inputs))
+    except QffError as error:
+        return str(error)
+    return None
 
 
 def _distinct(rules: dict[str, Scores | None]) -> list[Scores]:

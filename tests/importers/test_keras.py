@@ -323,3 +323,14 @@ def test_each_call_of_a_nested_model_is_its_own_output(tmp_path, form):
     source = saved(model, form, tmp_path)
     for call, expected in enumerate(model(sample())):
         assert_answers(load(source, output=f"{inner.name}:{call}"), sample(), expected.detach().numpy())
+
+
+@pytest.mark.parametrize("form", ["live", "keras"])  # Keras cannot save this one as .h5.
+def test_augmentation_has_no_effect_and_an_embedding_has_unit_length(tmp_path, form):
+    model = stack(
+        *(layers.RandomFlip(), layers.RandomRotation(0.2), layers.RandomZoom(0.2), layers.RandomTranslation(0.2, 0.2)),
+        *(layers.RandomContrast(0.2), layers.RandomBrightness(0.2), layers.Flatten(), layers.Dense(3)),
+        layers.UnitNormalization(),
+        shape=(2, 2, 3),
+    )
+    assert_answers(load(saved(model, form, tmp_path)), sample(12), answer(model, sample(12).reshape(-1, 2, 2, 3)))

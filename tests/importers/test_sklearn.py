@@ -228,7 +228,8 @@ def test_linear_classifiers(tmp_path, form, edges, estimator):
     options = {} if isinstance(estimator, svm.LinearSVC) else {"zipmap": False}
     path, case = saved(model, form, tmp_path, options={id(estimator): options}), (form, len(edges) + 1)
     if case == ("onnx", 3) and getattr(estimator, "loss", "") == "log_loss":
-        assert "Cast of a layer's values to bool" in refusal(path)  # The converter's guard against a sum of 0.
+        # That is the converter's guard against a sum of 0. Both outputs need it, so there is none to choose.
+        assert refusal(path) == "a Cast of a layer's values to bool cannot be run"
         return
     if case == ("onnx", 2) and isinstance(estimator, linear_model.RidgeClassifier | svm.LinearSVC):
         assert_labels(load(path, output="label"), ROWS, model.predict(ROWS))  # It is chosen from (-z, z).

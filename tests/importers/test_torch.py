@@ -307,3 +307,33 @@ def test_the_calibration_rows_give_the_size_of_the_input(features):
     rows = sample(6)
     model = qff.quantize(randomised(module), rows, bits=16, proof_effort=0)
     np.testing.assert_allclose(model.predict(rows), answer(module, rows), atol=0.02)
+
+
+def assigning(m, x):
+    y = m.first(x)
+    y[:, 0] = y[:, 0].sigmoid()
+    y[:, 3:] *= 2
+    return y
+
+
+def filling(m, x):
+    y = torch.zeros(x.shape[0], 5)
+    y[:, 1:3] = m.last(m.first(x).tanh())
+    return y.flip(1)[:, 1:] + x
+
+
+def masking(m, x):
+    z = m.first(x)
+    return torch.where(torch.tensor([True, False, False] * 2), z.tanh(), z).masked_fill(torch.arange(6) == 4, 3)
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.parametrize("function", [assigning, filling, masking])
+def test_part_of_a_tensor_may_be_assigned_or_masked(tmp_path, function, dynamo):
+    module = randomised(Custom(function))
+    assert_answers(load(exported(module, tmp_path, (3, 4), dynamo)), sample(), answer(module, sample()))
+
+
+def test_a_switch_between_two_branches_is_refused_as_that():
+    module = Custom(lambda m, x: torch.where(x[:, :1] > 0, m.first(x), m.middle(m.first(x))))
+    assert "a comparison (greater) that switches" in refusal(module)

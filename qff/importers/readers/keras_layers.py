@@ -138,6 +138,9 @@ def call(layer: Any, major: int, arguments: list[Any], keywords: dict[str, Any])
         each = call(config["layer"] | {"arrays": arrays}, major, [operators.reshape(x, (-1, *x.shape[2:]))], {})
         (each,) = _flattened(each)
         return operators.reshape(each, (*x.shape[:2], *each.shape[1:]))
+    if kind == "UnitNormalization":
+        squares = operators.reduce("sum", apply("square", x), config.get("axis", -1), keeps_axes=True)
+        return apply("multiply", x, apply("rsqrt", apply("maximum", squares, 1e-12 if major < 3 else 1e-24)))
     x = x if kind == "Activation" else _LAYERS[kind](x, config, *arrays)
     return _activation(x, config.get("activation"), major)
 

@@ -9,7 +9,9 @@ from qff.importers.readers import keras_windows
 from qff.importers.record.operators import FLOAT_TYPES
 from qff.importers.refusals import not_understood, training_mode, unsupported
 
-RANDOM = ("Dropout", "AlphaDropout", "SpatialDropout1D", "SpatialDropout2D", "GaussianNoise", "GaussianDropout")
+_NOISE = ("Dropout", "AlphaDropout", "SpatialDropout1D", "SpatialDropout2D", "GaussianNoise", "GaussianDropout")
+_AUGMENTING = tuple(f"Random{kind}" for kind in ("Flip", "Rotation", "Zoom", "Translation", "Contrast", "Brightness"))
+RANDOM = (*_NOISE, *_AUGMENTING)  # They act only in training.
 RECURRENT = ("SimpleRNN", "GRU", "LSTM", "RNN")
 _OF_SEQUENCES = "return_sequences return_state go_backwards stateful unroll time_major zero_output_for_mask"
 _OF_CELLS = (
@@ -18,9 +20,14 @@ _OF_CELLS = (
 )
 # For each layer, the settings that qff follows, or that cannot change an answer.
 _SETTINGS = {
-    **dict.fromkeys(RANDOM, "rate stddev seed noise_shape data_format"),
+    **dict.fromkeys(_NOISE, "rate stddev seed noise_shape data_format"),
+    **dict.fromkeys(
+        _AUGMENTING,
+        "mode factor height_factor width_factor fill_mode fill_value interpolation value_range seed data_format "
+        "rng_type",
+    ),
     **dict.fromkeys(("Identity", "Add", "Average", "Subtract", "Multiply", "Maximum", "Minimum"), ""),
-    **dict.fromkeys(("Softmax", "Concatenate"), "axis"),
+    **dict.fromkeys(("Softmax", "Concatenate", "UnitNormalization"), "axis"),
     **keras_windows.SETTINGS,
     **dict.fromkeys(("SimpleRNN", "GRU", "LSTM"), f"{_OF_SEQUENCES} {_OF_CELLS}"),
     **dict.fromkeys(("SimpleRNNCell", "GRUCell", "LSTMCell"), _OF_CELLS),

@@ -48,6 +48,7 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 # These only move the values of their first input, or for Concat of all. ONNX's own implementation runs them.
 _MOVES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "Split", "Expand", "Tile"}
 _MOVES |= {"GatherND", "GatherElements"}
+_SCATTERS = {"ScatterND", "ScatterElements"}  # An assignment to part of a tensor. It moves the values of two inputs.
 _ON_CONSTANTS = {"ConstantOfShape", "Range", "ReduceProd", "Mod", "Floor", "Ceil"}
 # The attributes that the code below follows, or that cannot change an answer. Any other is refused.
 _ATTRIBUTES = {
@@ -70,6 +71,7 @@ _ATTRIBUTES = {
     "Gemm": "alpha beta transA transB broadcast",
     "ReduceLogSumExp": "axes keepdims noop_with_empty_axes",
     "Scaler": "offset scale",
+    **dict.fromkeys(_SCATTERS, "axis reduction"),
     "Selu": "alpha gamma",
     "Shape": "start end",
     "ZipMap": "classlabels_strings classlabels_int64s",
@@ -78,6 +80,7 @@ _ONLY_VALUES: dict[str, tuple[Any, ...]] = {
     "select_last_index": (0,),
     "input_forget": (0,),
     "layout": (0, 1),
+    "reduction": (b"none",),
     "approximate": (b"none", b"tanh"),
 }
 
@@ -100,6 +103,8 @@ class Node:
             return [self._classes(*inputs)]
         if kind in _MOVES:
             return self._moved(*inputs)
+        if kind in _SCATTERS:
+            return [self._scattered(*inputs)]
         if kind in _ON_CONSTANTS and not any(map(varies, inputs)):
             return self._reference(inputs)
         if kind in onnx_layers.ATTRIBUTES:
@@ -156,6 +161,11 @@ class Node:
             operators.move(lambda parts, i=i: self._reference([parts[0], *others])[i], [x])  # type: ignore[misc]
             for i in range(len(self.proto.output))
         ]
+
+    def _scattered(self, x: Any, places: Any, updates: Any) -> Any:
+        if varies(places):
+            raise QffError(f"{self.kind} at a place that depends on the input cannot be run")
+        return operators.move(lambda parts: self._reference([parts[0], places, parts[1]])[0], [x, updates])
 
     def _reference(self, inputs: Sequence[Any]) -> list[Any]:
         from onnx.reference import ReferenceEvaluator  # Slow to import, and a plain stack of layers does without.

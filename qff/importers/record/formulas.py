@@ -38,7 +38,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     )
 } | {"erf": _erf, "erfc": lambda z: 1 - _erf(z), "rsqrt": lambda z: z**-0.5}
 
-_SWITCHES = ("greater", "greater_equal", "less", "less_equal", "maximum", "minimum")
+_COMPARISONS = ("greater", "greater_equal", "less", "less_equal")
+_SWITCHES = (*_COMPARISONS, "maximum", "minimum")
 _MAX_TERMS = 64
 _TINY = 1e-30
 
@@ -86,6 +87,8 @@ def recorded(value: Any) -> Tensor:
     if isinstance(value, Term):
         if tensor := _built(value):
             return tensor
+        if value.name in _COMPARISONS:
+            raise QffError(f"a comparison ({value.name}) that switches between values cannot be run, as it can jump")
         names = ", ".join(dict.fromkeys(term.name for term in _terms(value, _root(value))))
         raise QffError(f"the activation made of {names} cannot be run; it is none of those that qff has")
     raise QffError("a layer's input does not depend on the model's input")
@@ -133,6 +136,9 @@ def apply(name: str, *operands: Any) -> Any:
         return np.zeros(shape)
     if name == "where" and not varies(operands[0]) and np.ptp(np.asarray(operands[0], int)) == 0:
         return _broadcast(operands[1 if np.all(operands[0]) else 2], shape)
+    if name == "where" and not varies(operands[0]) and any(map(_recorded, operands[1:])):  # A fixed mask only picks.
+        choices = [recorded(value) if varies(value) else np.asarray(value) for value in operands[1:]]
+        return rearrange(lambda parts: np.where(operands[0], *parts), choices)
     if name == "where" and (radicand := _guarded_radicand(*operands)):
         return apply("sqrt", radicand)
     operands = tuple(_broadcast(value, shape) for value in operands)
