@@ -1,6 +1,7 @@
 """What the report holds for the person who signs it."""
 
 import hashlib
+import html
 import re
 import shlex
 from dataclasses import replace
@@ -21,6 +22,8 @@ from qff.reference import read_physical
 from qff.report import truth
 from qff.report.diagram import layer_cycles
 from qff.report.drift import measure_drift
+from qff.report.summary import summarize
+from qff.report.wording import inputs_table
 from qff.rows import Rows
 from tests.commands import succeeds
 from tests.examples import FAULT, THRUST
@@ -167,3 +170,29 @@ def test_a_scaler_inside_the_model_is_found_behind_a_clip():
     )
     gain, offset = load_network(pipeline, ImportOptions(input_std=2, input_clip=(-50, 50))).input_scaling
     assert np.allclose([-offset / gain, 1 / gain], [2 * ROWS.mean(axis=0), 2 * ROWS.std(axis=0)])
+
+
+def test_the_verdict_states_the_budget_and_the_changed_classes(fault):
+    fault.save("m.qff")
+    np.save("rows.npy", ROWS)
+    succeeds("report", "m.qff", "--against", FAULT, "--rows", "rows.npy", "-o", "m.html")
+    verdict = html.unescape(Path("m.html").read_text("utf-8").partition("<h2>")[0])
+    assert "may be from the float model's: 0.01." in verdict and "the float model's class on all" in verdict
+
+
+def test_many_inputs_with_one_range_share_a_line():
+    weights = {"weight": np.random.default_rng(0).normal(size=(2, 30))}
+    ranges = [(0, 16)] * 27 + [(0, 1)] * 3
+    model = qff.quantize(weights, ranges=ranges, activations="linear", bits=16, proof_effort=0)
+    lines = [["x0 to x26", "0", "16"], *([name, "0", "1"] for name in ("x27", "x28", "x29"))]
+    assert inputs_table(summarize(model))[1:] == lines
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_a_column_of_class_names_may_lie_beside_others(fault, header):
+    table = pd.DataFrame({"file": "a.wav", "state": CLASSES[RIGHT], "time": ROWS[:, 0]})
+    table.to_csv("labels.csv", index=False, header=header)
+    assert scored(fault, FAULT, ROWS, "labels.csv")[1] == ["accuracy", "200", "75.00%", "75.00%"]
+    table.assign(state=RIGHT).drop(columns="file").to_csv("labels.csv", index=False, header=header)
+    with pytest.raises(qff.QffError, match=r"has other columns\. A file of labels holds one column of classes, or"):
+        scored(fault, FAULT, ROWS, "labels.csv")

@@ -135,7 +135,7 @@ def test_the_sign_off_of_a_stream(folder, rows, tmp_path):
     assert ("Error against time" in text) == (rows == "log.csv")
     (tmp_path / "worst.csv").write_text(blocks(text, 'class="as-run"')[1])
     outputs, status = qff.load(folder / "bytes.qff").run(tmp_path / "worst.csv")
-    shown = float(re.findall(r"and (\S+) from the board", text)[1])
+    shown = float(re.findall(r"and (\S+) from the integer one", text)[1])
     assert status[-1] == 0 and np.isclose(outputs[-1] * 1e-4, shown).any()
     np.save(tmp_path / "labels.npy", np.pad(np.load(tmp_path / "labels.npy"), [(0, 1), (0, 0)]))
     assert "labels for" in fails("report", folder / "bytes.qff", *sources, "-o", page)

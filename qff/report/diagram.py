@@ -6,7 +6,7 @@ import numpy as np
 
 from qff import cost
 from qff.model import Model
-from qff.network import View
+from qff.network import Network, View
 from qff.network.view import CONSTANTS, INPUTS, STATE
 from qff.report.drift import Drift
 from uqff import graph, layout
@@ -45,6 +45,15 @@ def layer_cycles(model: Model, core: cost.Core) -> list[int]:
     return [round(each) for each in cycles]
 
 
+def layer_kinds(network: Network, summary: dict[str, Any]) -> list[str]:
+    """Each one's operation, but a dense layer that slides is called a convolution."""
+    kinds = [about.get("operation", "dense") for about in summary["layers"]]
+    for index, layer in enumerate(network.layers):
+        if kinds[index] == "dense" and layer.view.positions > 1 and not any(index in loop for loop in network.loops):
+            kinds[index] = "convolution"
+    return kinds
+
+
 def diagram(model: Model, drift: Drift, summary: dict[str, Any]) -> Diagram:
     network, core, total = drift.network, cost.CORES[0], summary["speed"][0]["cycles"]
     cycles, blame = layer_cycles(model, core), np.maximum(drift.blame, 0)
@@ -57,10 +66,9 @@ def diagram(model: Model, drift: Drift, summary: dict[str, Any]) -> Diagram:
         return [(places[source], place) for source in np.unique(view.source).tolist() if source != CONSTANTS]
 
     edges = edges_into(places[STATE], network.next_state) if network.next_state else []
+    kinds = layer_kinds(network, summary)
     for index, (layer, about) in enumerate(zip(network.layers, summary["layers"], strict=True)):
-        kind, in_loop = about.get("operation", "dense"), any(index in loop for loop in network.loops)
-        slides = kind == "dense" and layer.view.positions > 1 and not in_loop
-        title = f"{index + 1}: {'convolution' if slides else kind}"
+        title = f"{index + 1}: {kinds[index]}"
         title += f", {about['activation']}" * (about["activation"] != "linear")
         title += " (output)" * (index in network.output_layers)
         width = f"{layer.view.positions} × " * (layer.view.positions > 1) + str(layer.neurons)  # noqa: RUF001

@@ -65,8 +65,9 @@ def _marked(names: Sequence[str], series: dict[str, tuple[Floats, str, str]], la
     return _embedded(figure)
 
 
-def errors(names: Sequence[str], rms: Floats, largest: Floats, proven: Floats) -> str:
+def errors(names: Sequence[str], rms: Floats, largest: Floats, proven: Floats, budget: Floats) -> str:
     series = {"RMS": (rms, ".", _GREY), "largest": (largest, "o", _BLUE), "proven bound": (proven, "|", _ORANGE)}
+    series["budget"] = budget, "x", "black"
     return _marked(names, series, "error, in each output's own units")
 
 

@@ -14,12 +14,13 @@ from qff.arrays import Floats, Ints
 from qff.model import Model
 from qff.reference import Original
 from qff.report import figures, scaling, wording
-from qff.report.diagram import diagram
+from qff.report.diagram import diagram, layer_kinds
 from qff.report.drift import Drift
 from qff.report.provenance import Files, Provenance
 from qff.report.summary import summarize
 from qff.report.truth import Scores
 from qff.report.worst import Worst
+from qff.tuning.budget import PROBABILITY_ERROR
 from uqff import CLIPPED, OUT_OF_RANGE
 
 _CHART_LINES = 32
@@ -73,25 +74,32 @@ def render(model: Model, original: Original, findings: Findings, files: Files, p
     summary, trusted = summarize(model), drift.status == 0
     integer, reference = drift.integer[trusted], drift.reference[trusted]
     rms, largest = np.sqrt(np.mean((integer - reference) ** 2, axis=0)), np.abs(integer - reference).max(axis=0)
-    proven = np.array([output["proven_error"] for output in summary["outputs"]], np.float64)
+    proven, budget = (np.array([each[key] for each in summary["outputs"]], float) for key in ("proven_error", "budget"))
     badness = largest / np.maximum(np.ptp(reference, axis=0), 1e-30)
     low, high = model.input_ranges.T
     used_from, used_to = (np.array([drift.inputs.min(axis=0), drift.inputs.max(axis=0)]) - low) / np.maximum(
         high - low, 1e-30
     )
+    span_names, firsts = zip(*wording.input_spans(summary), strict=True)
+    used_from, used_to = np.minimum.reduceat(used_from, firsts), np.maximum.reduceat(used_to, firsts)
 
-    layer_names = [f"{number}: {layer['activation']}" for number, layer in enumerate(summary["layers"], 1)]
+    picture = diagram(model, drift, summary)
+    layer_names = [node.title for node in picture.nodes if node.is_layer]
+    for layer, kind in zip(summary["layers"], layer_kinds(drift.network, summary), strict=True):
+        if "operation" in layer:
+            layer["operation"] = kind
     lines, plots = _worst(badness, _CHART_LINES), _worst(badness, _SCATTER_PLOTS)
+    errors = np.array([rms, largest, proven, budget])
     fullest = _worst(np.maximum(-used_from, used_to - 1), _CHART_LINES)
     with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
         charts = {
-            "errors": figures.errors(_picked(model.output_names, lines), rms[lines], largest[lines], proven[lines]),
+            "errors": figures.errors(_picked(model.output_names, lines), *errors[:, lines]),
             "scatter": figures.integer_against_float(
                 _picked(model.output_names, plots), integer[:, plots], reference[:, plots]
             ),
             "drift": figures.drift(layer_names, drift.layers),
-            "ranges": figures.range_use(_picked(model.input_names, fullest), used_from[fullest], used_to[fullest]),
+            "ranges": figures.range_use(_picked(span_names, fullest), used_from[fullest], used_to[fullest]),
         }
         if model.program.is_stepwise and np.ptp(drift.steps[trusted]):
             unit = "run" if model.program.stream else "step"
@@ -124,11 +132,12 @@ def render(model: Model, original: Original, findings: Findings, files: Files, p
         overrules=standing == "over" and not (model.verdict and model.verdict.excess),
         findings=findings,
         has_budget=bool(model.verdict),
+        budget_note=model.verdict and wording.budget_note(summary, PROBABILITY_ERROR if drift.budget.logits else None),
         has_state=model.program.has_state,
         provenance=provenance,
         input_scaling=scaling.input_scaling(model, original),
         output_scaling=scaling.output_scaling(model, original),
-        diagram=diagram(model, drift, summary),
+        diagram=picture,
         rows=len(trusted),
         out_of_range=np.count_nonzero(drift.status & OUT_OF_RANGE),
         clipped=np.count_nonzero(drift.status & CLIPPED),
@@ -140,6 +149,7 @@ def render(model: Model, original: Original, findings: Findings, files: Files, p
         layers=layers,
         outputs=outputs,
         changed_labels=_changed_labels(model, drift),
+        changes=drift.labels and np.count_nonzero(np.not_equal(*drift.labels)),
         speed=wording.speed_table(summary),
         notes=wording.trust_notes(summary),
         size=" ".join([*wording.loop_notes(summary), wording.size_note(summary)]),

@@ -125,11 +125,28 @@ def _from_file(model: Model, path: Path) -> Cells:
         if lines and all(len(line) == 1 for line in lines) and ";" not in lines[0][0] and "\t" not in lines[0][0]:
             has_header = _number(lines[0][0]) is None and key(lines[0][0]) not in map(key, decision.classes)
             return np.array(lines[has_header:], str).reshape(-1, 1)
+        if named := _column_of_class_names(lines, decision):
+            return np.array(named, str).reshape(-1, 1)
     for names in _namings(model):
         with suppress(OtherColumns):
             if len(names) == len(model.output_names):
                 return read_rows(path, len(names), names).values
-    return read_rows(path, len(model.output_names)).values
+    outputs = len(model.output_names)
+    try:
+        return read_rows(path, outputs).values
+    except QffError as error:
+        forms = "one column of classes, or " * bool(decision) + f"a column of numbers for each of the {outputs} outputs"
+        cause = f"{path} has other columns" if isinstance(error, OtherColumns) else error
+        raise QffError(f"{cause}. A file of labels holds {forms}") from None
+
+
+def _column_of_class_names(lines: list[list[str]], decision: Decision) -> list[str] | None:
+    """Beside others, such as a time or a file's name. Numbers could be any of those, so only words count."""
+    names = {key(name) for name in decision.classes if _number(name) is None}
+    columns = [column for column in zip(*lines, strict=False) if column[1:] and set(map(key, column[1:])) <= names]
+    if len(columns) != 1 or len(set(map(len, lines))) > 1:
+        return None
+    return list(columns[0][key(columns[0][0]) not in names :])
 
 
 def _label_of_each_row(rows: Rows, labels: int) -> Ints:

@@ -1,18 +1,20 @@
 """How a summary is put into words, for the terminal and for the report."""
 
 import struct
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from qff import cost
-from qff.phrases import at_inputs, at_most
+from qff.phrases import INPUTS_IN_A_LINE, at_inputs, at_most
 from qff.program.streams import Stream
 from qff.stream_rows import channel_names, window_names
 
 Table = list[list[str]]  # The first row is the header.
 
 _MOST_LINES, _FIRST_LINES = 100, 13
+_FEWEST_IN_A_SPAN = 5
 
 
 def _sampled(error: float | None) -> str:
@@ -39,9 +41,22 @@ def _with_counts(table: Table, values: list[dict[str, Any]]) -> Table:
     return with_columns(table, {"from counts": cells})
 
 
+def input_spans(summary: dict[str, Any]) -> list[tuple[str, int]]:
+    """The name and the first input of each line. Among many inputs, neighbours with one range share a line."""
+    inputs, spans = summary["inputs"], []
+    for _, group in groupby(range(len(inputs)), lambda index: (inputs[index]["range"], inputs[index]["counts"])):
+        alike = list(group)
+        if len(inputs) > INPUTS_IN_A_LINE and len(alike) >= _FEWEST_IN_A_SPAN:
+            spans.append((f"{inputs[alike[0]]['name']} to {inputs[alike[-1]]['name']}", alike[0]))
+        else:
+            spans += [(inputs[index]["name"], index) for index in alike]
+    return spans
+
+
 def inputs_table(summary: dict[str, Any]) -> Table:
-    rows = [[item["name"], *(f"{end:.10g}" for end in item["range"])] for item in summary["inputs"]]
-    return _with_counts([["input", "from", "to"], *rows], summary["inputs"])
+    items = [summary["inputs"][first] | {"name": name} for name, first in input_spans(summary)]
+    rows = [[item["name"], *(f"{end:.10g}" for end in item["range"])] for item in items]
+    return _with_counts([["input", "from", "to"], *rows], items)
 
 
 def outputs_table(summary: dict[str, Any]) -> Table:
@@ -95,13 +110,28 @@ def verdict_lines(summary: dict[str, Any]) -> list[str]:
             "drawn across the ranges. Real rows may have a smaller spread and a larger error; give --calibration."
         )
     elif verdict["answers_kicks"]:
-        lines.append("Headroom: one input at four times its seen distance is flagged, but was still answered well.")
+        lines.append(
+            "Headroom: with any one input four times as far from its centre as on the calibration rows, answers were "
+            "flagged but still close."
+        )
     else:
         lines.append("There is no headroom past the ranges: do not use an answer that is flagged.")
     lines.append(f"Next: {_next_step(summary, others.get(16))}.")
     if 8 in others:
         lines.append(f"--bits 8 would save {_difference(summary, others[8])}, for a larger error.")
     return lines
+
+
+def budget_note(summary: dict[str, Any], in_probability: float | None) -> str:
+    """What the verdict's budget is, and how the proof compares with it."""
+    outputs = summary["outputs"]
+    least, most = (f"{end(output['budget'] for output in outputs):.3g}" for end in (min, max))
+    size = least if least == most else f"from {least} to {most}"
+    size += f", and {in_probability} in the probabilities that the logits mean" * bool(in_probability)
+    note = f"The budget is how far an output may be from the float model's: {size}."
+    if summary["verdict"]["state"] != "proven" and all(output["proven_error"] is not None for output in outputs):
+        note += f" The largest proven error is {at_most(max(output['proven_error'] for output in outputs))}."
+    return note
 
 
 def _verdict(summary: dict[str, Any]) -> str:
@@ -144,7 +174,7 @@ def loop_notes(summary: dict[str, Any]) -> list[str]:
 def _next_step(summary: dict[str, Any], at_16: dict[str, Any] | None) -> str:
     state, outputs = summary["verdict"]["state"], summary["outputs"]
     if state == "proven":
-        return "run qff deploy, then qff verify, which cost no more than a board and a cable"
+        return "run qff deploy, then qff verify"
     if all(output["proof_is_loose"] is None for output in outputs) and state != "over":
         return "leave out --proof-effort 0, which costs some seconds on the host"
     if at_16:
