@@ -337,3 +337,9 @@ def test_part_of_a_tensor_may_be_assigned_or_masked(tmp_path, function, dynamo):
 def test_a_switch_between_two_branches_is_refused_as_that():
     module = Custom(lambda m, x: torch.where(x[:, :1] > 0, m.first(x), m.middle(m.first(x))))
     assert "a comparison (greater) that switches" in refusal(module)
+
+
+def test_a_module_that_the_tracer_cannot_follow_is_read_in_silence(capfd):
+    module = randomised(Custom(lambda m, x: torch.diff(m.first(x))))
+    assert_answers(load(module), sample(), answer(module, sample()))
+    assert not capfd.readouterr().out

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -153,7 +154,8 @@ def _traced(module: Any, examples: tuple[Any, ...], names: Any) -> onnx.ModelPro
     Its graph is used only if it gave no warning of the first, and agrees with the module on some rows.
     """
     file: Any = io.BytesIO()
-    with warnings.catch_warnings(record=True) as caught:
+    # When it fails, the tracer prints its whole graph from C++, and no setting stops that.
+    with warnings.catch_warnings(record=True) as caught, patch.object(torch._C, "_jit_onnx_log", create=True):
         warnings.simplefilter("always")
         torch.onnx.export(module, examples, file, dynamo=False, **names)
     caught = [warning for warning in caught if warning.filename != torch.nn.modules.rnn.__file__]  # It checks sizes.
