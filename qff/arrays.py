@@ -24,9 +24,3 @@ class Interval(NamedTuple):
         """That many times as wide, about the same centre."""
         extra = (self.high - self.low) * (factor - 1) / 2
         return Interval(self.low - extra, self.high + extra)
-
-
-def as_slice(indices: Ints) -> Ints | slice:
-    """A run of neighbours needs no copy."""
-    first = int(indices[0])
-    return slice(first, first + len(indices)) if (np.diff(indices) == 1).all() else indices

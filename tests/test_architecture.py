@@ -8,8 +8,8 @@ from tools.environment import ROOT
 
 # A part may import those before it, unless it is to stay apart from them.
 ORDER = [
-    *("errors", "arrays", "limits", "atomic", "phrases", "verdict", "origin", "counted_cycles", "graph_work", "cost"),
-    *("names", "option_text", "option_file"),
+    *("errors", "arrays", "gather", "limits", "atomic", "phrases", "verdict", "origin"),
+    *("counted_cycles", "graph_work", "cost", "names", "option_text", "option_file"),
     *("network", "program", "per_value", "rows", "stream_rows", "importers", "float_model", "fingerprint"),
     *("quantizer", "proof", "tuning", "format"),
     *("recipe", "model", "reference", "pipeline", "testing", "report", "board", "cli", "__main__"),

@@ -18,7 +18,8 @@ from qff.network.view import CONSTANTS, INPUTS, STATE, View
 
 __all__ = ["Decision", "Layer", "Network", "OutputMap", "View"]
 
-_VALUES_IN_A_BATCH = 1 << 18  # In the widest view. Keeps the temporaries in cache.
+_VALUES_IN_A_BATCH = 1 << 18  # In the widest turn. Keeps the temporaries in cache.
+_VALUES_IN_A_TRACE, _LEAST_BATCH = 1 << 23, 4
 _LARGEST_LIMIT = 1e150  # Of an interval, so that the product of two is finite.
 
 
@@ -198,8 +199,13 @@ class Network:
         """The output layers' values, side by side."""
         return np.hstack([trace.after[index] for index in self.output_layers])
 
+    @cached_property
+    def _batch(self) -> int:
+        widest = max(max(view.element.size, elements.stop - elements.start) for _, view, elements in self.schedule)
+        return max(min(_VALUES_IN_A_BATCH // widest, _VALUES_IN_A_TRACE // sum(self.widths.values())), _LEAST_BATCH)
+
     def batches(self, rows: Floats) -> Iterator[Floats]:
-        size = max(_VALUES_IN_A_BATCH // max(max(layer.view.element.size, layer.width) for layer in self.layers), 16)
+        size = self._batch
         return (rows[start : start + size] for start in range(0, max(len(rows), 1), size))
 
     def answers(self, rows: Floats) -> Floats:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from qff.errors import QffError
 
 _GELU_GAIN, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
 _LEAST_POSITIVE, _LARGEST_EXPONENT = 1e-30, 200.0  # Beyond these, a function is held, so that every row has an answer.
+_CANCELLING = 1 / 16  # From here on, tanh by exp is right to 1e-14 of itself.
 
 
 class Ramp(NamedTuple):
@@ -42,7 +44,17 @@ class Smooth(NamedTuple):
 
 
 def _sigmoid(z: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -z))
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-z))
+
+
+def _tanh(z: Floats) -> Floats:
+    """NumPy's own takes four times as long as its ``exp``, so it is kept for where this form would cancel."""
+    with np.errstate(over="ignore"):
+        values = np.asarray(2 / (1 + np.exp(-2 * z)) - 1)
+    small = np.abs(values) < _CANCELLING
+    values[small] = np.tanh(np.asarray(z)[small])
+    return values
 
 
 def _normal_below(z: Floats) -> Floats:
@@ -102,8 +114,8 @@ _SMOOTH = {
     "leaky_relu": Smooth(
         lambda z, slope: np.where(z > 0, z, slope * z), lambda z, slope: np.where(z > 0, 1.0, slope), joints=(0.0,)
     ),
-    "tanh": Smooth(np.tanh, lambda z: 1 - np.tanh(z) ** 2, joints=(0.0,), saturation=(6.0, -1.0)),
-    "sigmoid": Smooth(_sigmoid, lambda z: (1 - np.tanh(z / 2) ** 2) / 4, joints=(0.0,), saturation=(12.0, 0.0)),
+    "tanh": Smooth(_tanh, lambda z: 1 - _tanh(z) ** 2, joints=(0.0,), saturation=(6.0, -1.0)),
+    "sigmoid": Smooth(_sigmoid, lambda z: (1 - _tanh(z / 2) ** 2) / 4, joints=(0.0,), saturation=(12.0, 0.0)),
     "elu": Smooth(
         lambda z, alpha: np.where(z > 0, z, alpha * np.expm1(np.minimum(z, 0))),
         lambda z, alpha: np.where(z > 0, 1.0, alpha * np.exp(np.minimum(z, 0))),
@@ -178,7 +190,7 @@ class Activation:
             raise QffError(f"the parameters of {self.name} must be finite, not {parameters}")
         object.__setattr__(self, "parameters", parameters)
 
-    @property
+    @cached_property
     def ramp(self) -> Ramp | None:
         """The activation as a clipped line, if it is one."""
         return _RAMPS[self.name](*self.parameters) if self.name in _RAMPS else None
@@ -194,7 +206,8 @@ class Activation:
 
     def __call__(self, z: Floats) -> Floats:
         if ramp := self.ramp:
-            return np.clip(ramp.gain * z + ramp.offset, ramp.low, ramp.high)
+            line = z if (ramp.gain, ramp.offset) == (1, 0) else ramp.gain * z + ramp.offset
+            return line if self.name == "linear" else np.clip(line, ramp.low, ramp.high)
         return self.smooth.function(z, *self.parameters) if self.smooth else _softmax(z)
 
     def derivative(self, z: Floats) -> Floats:
@@ -205,6 +218,8 @@ class Activation:
 
     def backward(self, z: Floats, gradient: Floats) -> Floats:
         """From a gradient by the activation's result to the gradient by ``z``."""
+        if self.name == "linear":
+            return gradient
         if self.name != "softmax":
             return gradient * self.derivative(z)
         shares = _softmax(z)

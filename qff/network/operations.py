@@ -84,7 +84,7 @@ class Product(Operation):
 
     def forward(self, windows: Floats) -> Floats:
         left, right, others = self.split(windows)
-        return (self.gains * left * right).sum(axis=-2) + self.rest.forward(others)
+        return np.einsum("rptc,rptc,tc->rpc", left, right, self.gains) + self.rest.forward(others)
 
     def backward(self, windows: Floats, gradient: Floats) -> Floats:
         left, right, others = self.split(windows)
@@ -103,8 +103,9 @@ class Product(Operation):
 
     def split(self, windows: Floats) -> tuple[Floats, Floats, Floats]:
         """The left and the right factors, with their offsets, and the other taps."""
-        left, right = np.split(windows[..., : len(self.offsets), :] + self.offsets, 2, axis=-2)
-        return left, right, windows[..., len(self.offsets) :, :]
+        count = len(self.gains)
+        factors = windows[..., : 2 * count, :] + self.offsets
+        return factors[..., :count, :], factors[..., count:, :], windows[..., 2 * count :, :]
 
 
 @dataclass(frozen=True)

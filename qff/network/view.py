@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qff.arrays import Floats, Ints, as_slice
+from qff.arrays import Floats, Ints
+from qff.gather import Overlap, as_slice, columns
 
 # A source is the index of a layer, or one of these.
 INPUTS, STATE, CONSTANTS = -1, -2, -3
@@ -51,9 +52,17 @@ class View:
         cells = {int(each): np.flatnonzero(source == each) for each in np.unique(source)}
         return [Part(each, as_slice(own), as_slice(element[own])) for each, own in cells.items()]
 
+    @cached_property
+    def _shared(self) -> tuple[Overlap, "View"] | None:
+        overlap = Overlap.of(self.source, self.element, self.source == CONSTANTS)
+        return overlap and (overlap, View(overlap.picked(self.source), overlap.picked(self.element)))
+
     def read(self, values: Mapping[int, Any]) -> Any:
         """From each source's (rows, width) to (rows, positions, taps, channels)."""
-        pieces = [values[part.source][:, part.elements] for part in self.parts]
+        if self._shared:
+            overlap, distinct = self._shared
+            return overlap.copied(distinct.read(values))
+        pieces = [columns(values[part.source], part.elements) for part in self.parts]
         if len(pieces) == 1:
             return pieces[0].reshape(len(pieces[0]), *self.shape)
         windows = np.empty((len(pieces[0]), self.element.size), np.result_type(*pieces))
@@ -65,10 +74,11 @@ class View:
         """The reverse of ``read``: adds a gradient by the windows to those by each source, which are (..., width)."""
         flat = gradient.reshape(*gradient.shape[:-3], -1)
         for part in self.parts:
-            piece, total = flat[..., part.cells], gradients[part.source]
+            total = gradients[part.source]
             if isinstance(part.elements, slice):
-                total[..., part.elements] += piece
-            else:
-                order = np.argsort(part.elements, kind="stable")
-                elements, starts = np.unique(part.elements[order], return_index=True)
-                total[..., elements] += np.add.reduceat(piece[..., order], starts, axis=-1)
+                total[..., part.elements] += flat[..., part.cells]
+            elif self.positions == 1:
+                np.add.at(total, (..., part.elements), flat[..., part.cells])
+            else:  # Rows are few and long here.
+                for row in np.ndindex(flat.shape[:-1]):
+                    total[row] += np.bincount(part.elements, flat[row][part.cells], total.shape[-1])

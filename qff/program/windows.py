@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from qff.arrays import Ints, as_slice
+from qff.arrays import Ints
+from qff.gather import Overlap, as_slice, columns
 
 PADDING = -1
 
@@ -29,8 +30,20 @@ class Windows:
     def _cells(self) -> Ints | slice:
         return as_slice(self.addresses.ravel()) if self.padding is None else self.addresses.ravel()
 
+    @cached_property
+    def _shared(self) -> tuple[Overlap, "Windows"] | None:
+        is_padding = self.addresses == PADDING
+        codes = is_padding * (0 if self.padding is None else self.padding)
+        if not (overlap := Overlap.of(codes, self.addresses, is_padding)):
+            return None
+        padding = None if self.padding is None else overlap.picked(codes)[0]
+        return overlap, Windows(overlap.picked(self.addresses), padding)
+
     def read(self, memory: Any, further: int = 0) -> Any:
         """From (rows, cells) to (rows, positions, taps, channels), with every address moved on by ``further``."""
+        if self._shared:
+            overlap, distinct = self._shared
+            return overlap.copied(distinct.read(memory, further))
         cells = np.maximum(self.addresses.ravel() + further, 0) if further else self._cells
-        codes = memory[:, cells].reshape(len(memory), *self.addresses.shape)
+        codes = columns(memory, cells).reshape(len(memory), *self.addresses.shape)
         return codes if self.padding is None else np.where(self.addresses == PADDING, self.padding, codes)

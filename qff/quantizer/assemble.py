@@ -173,7 +173,10 @@ class _Attempt:
         codes = view.read(
             {source: self._codes.get(source, np.zeros(reals[source].shape, np.int64)) for source in sources}
         )
-        return np.where(np.isin(view.source, list(self._codes)), codes, columns.nearest(view.read(reals)))
+        if sources - self._codes.keys() == {CONSTANTS}:  # The same in every row.
+            reals = {source: reals[source][:1] for source in sources}
+        np.copyto(codes, columns.nearest(view.read(reals)), where=~np.isin(view.source, list(self._codes)))
+        return codes
 
     def _task(self, index: int, layer: Layer, windows: Ints, columns: _Codes) -> Task:
         found, view = self._found, layer.view

@@ -42,15 +42,21 @@ class Curve(WritesMemory):
             return positions
         inside = np.minimum(positions, ((len(self.table) - 1) << TABLE_FRACTION_BITS) - 1)
         index, fraction = inside >> TABLE_FRACTION_BITS, inside & ((1 << TABLE_FRACTION_BITS) - 1)
-        rise = (np.diff(self.table)[index] * fraction + (1 << (TABLE_FRACTION_BITS - 1))) >> TABLE_FRACTION_BITS
-        return self.table[index] + rise + ((positions - inside) >> self.tail_shift)
+        levels = np.diff(self.table).take(index) * fraction
+        levels += 1 << (TABLE_FRACTION_BITS - 1)
+        levels >>= TABLE_FRACTION_BITS
+        levels += self.table.take(index)
+        levels += (positions - inside) >> self.tail_shift
+        return levels
 
     def run(self, operand: Ints) -> Result:
         levels, each_row = self.levels(operand), tuple(range(1, operand.ndim))
-        below, above = operand.min(axis=each_row) < 0, levels.max(axis=each_row) > self.top
-        return Result(
-            np.minimum(levels, self.top) - self.centre, CLIPPED * (self.flag_below & below | self.flag_above & above)
-        )
+        clipped = np.zeros(len(operand), bool)
+        if self.flag_below:
+            clipped |= operand.min(axis=each_row) < 0
+        if self.flag_above:
+            clipped |= levels.max(axis=each_row) > self.top
+        return Result(np.minimum(levels, self.top) - self.centre, CLIPPED * clipped)
 
     def bounds(self, operand: Ints) -> Ints:
         require(self.levels(operand))

@@ -55,8 +55,8 @@ class Product(Operation):
 
     def _split(self, operand: Ints) -> tuple[Ints, Ints, Ints]:
         count = len(self.shifts)
-        left, right = np.split((operand[:, :, :count] >> self.shifts[:, None]) + self.offsets, 2, axis=2)
-        return left, right, operand[:, :, count:]
+        factors = (operand[:, :, :count] >> self.shifts[:, None]) + self.offsets
+        return factors[:, :, : count // 2], factors[:, :, count // 2 :], operand[:, :, count:]
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,10 @@ class Rescale:
     last_shift: Ints  # 0..30
 
     def run(self, totals: Ints) -> Ints:
-        return (self._product(totals) + self.bias) >> self.last_shift
+        values = self._product(totals)
+        values += self.bias
+        values >>= self.last_shift
+        return values
 
     def bounds(self, totals: Ints) -> Ints:
         require(require(self._product(require(totals))) + require(self.bias))
