@@ -18,20 +18,28 @@ from qff.proof.sound.difference import Difference
 from qff.proof.sound.outputs import output_steps
 from qff.proof.sound.unprovable import Unprovable, assume
 
-__all__ = ["Search", "allowed_work", "explore", "prove"]
+__all__ = ["Search", "allowed_work", "explore", "prove", "short_share"]
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _EXPLORING, _SPLITTING, _CLIPPING, _CLIMBING = 0.17, 0.7, 0.05, 0.08  # Shares of the budget.
+_SHORT_PROOF = 1.5e9  # In units of work.
 _BOXES_CLIMBED = 32  # The worst, for each output.
 _NEVER_LOOSE = 4  # Steps of an output.
 _HAS_STATE = "the model has state, and an error in that could grow from step to step"
 
 
-def explore(search: Search, effort: float = 1.0, seeds: Floats | None = None) -> None:
-    """Tops the search up to the share of the work that a proof of this effort gives it."""
-    if (work := _EXPLORING * allowed_work(search.network, effort) - search.work) > 0:
+def explore(
+    search: Search, effort: float = 1.0, seeds: Floats | None = None, enough: Floats | float = math.inf
+) -> None:
+    """Tops the search up to the share of the work that a proof of this effort gives it, or finds ``enough``."""
+    if (work := _EXPLORING * allowed_work(search.network, effort) - search.work) >= 1:
         with np.errstate(all="ignore"):
-            search.explore(work, seeds)
+            search.explore(work, seeds, enough)
+
+
+def short_share(network: Network) -> float:
+    """Of the effort, for a proof that shows whether the whole one is worth trying. One box costs the same at any."""
+    return min(1, _SHORT_PROOF / allowed_work(network, 1)) if sizes_for(network).splittable else 1
 
 
 def prove(

@@ -14,7 +14,7 @@ from qff.errors import QffError
 from qff.network.operations import Dense
 from qff.program import Program
 from qff.proof import Proof
-from qff.proof.prover import allowed_work
+from qff.proof.prover import short_share
 from qff.quantizer import Headroom, Quantizer
 from qff.tuning import refusals
 from qff.tuning.budget import default_budget, stated_budget
@@ -30,10 +30,10 @@ Bits = Literal[8, 16, "auto"]
 
 MOST_ON_MIXTURES = 5  # Times the budget: a model that is further off, between two calibration rows, is refused.
 _SAFE_ON_MIXTURES = 3.5  # The search is a sample, so less headroom is tried above this.
-_MOST_ROUNDS = 10  # Deeper networks widen several layers at a time.
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 10  # Deeper networks widen several layers at a time, and so do costly ones.
+_ROUNDS_TIMES_MULTIPLY_ADDS = 1e7
 _COST_OF_KICKS = 4  # About the most by which their headroom multiplies a bound.
 _ALIKE = 1.25  # Two searches differ by about this much on programs that are as good as each other.
-_SHORT_PROOF = 1.5e9  # In units of work.
 _HOPEFUL = 1.6  # About the most by which the rest of the work divides a short proof's bound.
 _NOT_HOPELESS = 20  # The same, with a wide margin, where giving up leaves the model unproven.
 
@@ -109,7 +109,7 @@ def _tuned(quantizer: Quantizer, goal: Goal, progress: Callable[[float], None]) 
 class _Tuner:
     def __init__(self, quantizer: Quantizer, goal: Goal, progress: Callable[[float], None]) -> None:
         self._quantizer, self._goal, self._progress = quantizer, goal, progress
-        self._depth, self._auto = len(quantizer.network.layers), goal.bits == "auto"
+        self._auto = goal.bits == "auto"
         self._budget = default_budget(quantizer) if goal.max_error is None else stated_budget(quantizer, goal.max_error)
         self._mixtures = Mixtures(quantizer, self._budget)
         self._trials: dict[tuple[tuple[int, ...], Headroom], Trial] = {}
@@ -124,11 +124,11 @@ class _Tuner:
             return proven
         if goal.max_proven_error is not None:
             widest = self._with_wide(trial, _narrow_by_blame(trial) if self._auto else [])
-            self._prove(widest, goal.proof_effort)
+            self._prove(widest)
             raise refusals.unproven(widest, goal.max_proven_error)
-        self._prove(trial, goal.proof_effort)
+        self._prove(trial)
         while self._auto and 8 in trial.widths and not trial.fits():  # The proof's search went further.
-            self._prove(trial := self._widened(trial), goal.proof_effort)
+            self._prove(trial := self._widened(trial))
         return trial
 
     def _trial(self, widths: tuple[int, ...], headroom: Headroom) -> Trial:
@@ -173,8 +173,10 @@ class _Tuner:
     def _widened(self, trial: Trial) -> Trial:
         """Widens the layers most to blame until nothing is found over the budget."""
         start, rounds = trial, []
+        affordable = _ROUNDS_TIMES_MULTIPLY_ADDS // self._quantizer.network.multiply_adds
+        at_once = math.ceil(trial.widths.count(8) / np.clip(affordable, _FEWEST_ROUNDS, _MOST_ROUNDS))
         while 8 in trial.widths and not _is_enough(trial):
-            rounds.append(_narrow_by_blame(trial)[: math.ceil(self._depth / _MOST_ROUNDS)])
+            rounds.append(_narrow_by_blame(trial)[:at_once])
             trial = self._with_wide(trial, rounds[-1])
         # A layer that makes up for an earlier one can take its blame, and needs no width once that has it.
         for layers in rounds[:-1]:
@@ -207,16 +209,19 @@ class _Tuner:
 
     def _is_proven(self, trial: Trial) -> bool:
         """Spares the whole proof where the error found, or a short proof, leaves it no hope."""
-        effort = self._goal.proof_effort
-        trial.explore()
-        if self._share_found(trial) > 1 or (self._auto and not trial.fits() and 8 in trial.widths):
+        network, may_widen = self._quantizer.network, self._auto and 8 in trial.widths
+        short = short_share(network)
+        trial.explore(short if may_widen else 1)
+        if self._share_found(trial) > 1:
             return False
-        may_widen = 8 in trial.widths and self._auto
-        if may_widen or not self._quantizer.network.chain_weights:
-            self._prove(trial, effort * min(1, _SHORT_PROOF / allowed_work(self._quantizer.network, 1)))
+        if may_widen or not network.chain_weights:
+            self._prove(trial, short)
             if self._share_proven(trial) > (_HOPEFUL if may_widen else _NOT_HOPELESS):
                 return False
-        self._prove(trial, effort)
+        trial.explore()
+        if self._share_found(trial) > 1 or (may_widen and not trial.fits()):
+            return False
+        self._prove(trial)
         return self._share_proven(trial) <= 1
 
     def _limit(self, trial: Trial) -> Floats | float:
@@ -228,10 +233,12 @@ class _Tuner:
     def _share_proven(self, trial: Trial) -> float:
         return float((stored_bounds(trial.proof) / self._limit(trial)).max()) if trial.proof else math.inf
 
-    def _prove(self, trial: Trial, effort: float) -> None:
+    def _prove(self, trial: Trial, share: float = 1.0) -> None:
+        """With this ``share`` of the search and of the proof's effort."""
+        trial.explore(share)
         done = sum(len(each.proofs) for each in self._trials.values())
         # How many proofs it will take is not known, so each fills half of what is left of the bar.
-        trial.prove(effort, lambda share: self._progress(1 - 0.5**done * (1 - share / 2)))
+        trial.prove(self._goal.proof_effort * share, lambda part: self._progress(1 - 0.5**done * (1 - part / 2)))
 
 
 def _is_safe(trial: Trial, most_on_mixtures: float) -> bool:
@@ -247,4 +254,6 @@ def _safest(trials: list[Trial]) -> Trial:
 
 
 def _narrow_by_blame(trial: Trial) -> list[int]:
+    if 8 not in trial.widths:
+        return []
     return [int(index) for index in np.argsort(-trial.blame(), kind="stable") if trial.widths[index] == 8]

@@ -12,7 +12,7 @@ from qff.tuning.budget import Budget
 
 _FEWEST_LINES, _MOST_LINES = 1 << 7, 1 << 15
 _WORK = 1 << 30  # Multiply-adds for the first draw.
-_MOST_VALUES = 1 << 24  # In its rows, which are all held at once.
+_MOST_VALUES = 1 << 22  # In its rows, which are all held at once.
 _COST_OF_A_CELL = 30  # In multiply-adds, where a window has to be gathered.
 _HALVINGS = 16
 _ROUNDS = 4  # Each keeps the worst quarter of the places, and draws again round them.

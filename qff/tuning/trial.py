@@ -38,7 +38,7 @@ class Trial:
         self.program = quantizer.build(widths, headroom)
         self.budget = budget.for_program(self.program, quantizer.network)
         self.search = Search(quantizer.network, self.program, self.budget.judged)
-        self._mixtures, self._explored = mixtures, False
+        self._mixtures = mixtures
         self.proofs: dict[float, Proof] = {}  # By their effort.
 
     def errors(self, rows: Floats) -> Floats:
@@ -82,19 +82,23 @@ class Trial:
     @cached_property
     def on_mixtures(self) -> Miss:
         """On the calibration rows and between them. With state, also in runs where one of them stands still."""
-        calibration, sequences = self.quantizer.calibration, self.quantizer.samples.sequences
+        misses = [self._between_rows]
+        if sequences := self.quantizer.samples.sequences:
+            misses += [self._in_calibration_runs[1], self._in_runs(sequences.steady)[1]]
+        return max(misses, key=lambda miss: miss.share)
+
+    @cached_property
+    def _between_rows(self) -> Miss:
+        calibration, network = self.quantizer.calibration, self.quantizer.network
         worst = [self._mixtures.search(self.shares)]
-        if self.quantizer.network.loops:
+        if network.loops:
             # A long recurrence has rare places where it magnifies any rounding by thousands, which no 16-bit codes
             # survive. What the search found there goes in the verdict, but is no ground for a refusal.
             worst = [self._mixtures.worst_by_chance(self.shares)]
-        for start in range(0, 0 if sequences else len(calibration), _ROWS_AT_ONCE):
+        for start in range(0, 0 if network.next_state else len(calibration), _ROWS_AT_ONCE):
             rows = self.quantizer.box.inside(calibration[start : start + _ROWS_AT_ONCE])
             worst.append(rows[self.shares(rows).argmax()])
-        misses = [self._worst(np.abs(self.search.errors(np.array(worst))), np.array(worst))]
-        if sequences:
-            misses += [self._in_calibration_runs[1], self._in_runs(sequences.steady)[1]]
-        return max(misses, key=lambda miss: miss.share)
+        return self._worst(np.abs(self.search.errors(np.array(worst))), np.array(worst))
 
     @cached_property
     def on_kicks(self) -> Floats:
@@ -118,20 +122,20 @@ class Trial:
 
     def fits(self) -> bool:
         """Whether no search finds anything over the budget. The quick ones go first."""
-        if (self.measured > self.budget.of_judged).any() or self._samples[1].max() > 1 or self.on_mixtures.share > 1:
+        budget = self.budget.of_judged
+        if (self.measured > budget).any() or self._samples[1].max() > 1 or self._between_rows.share > 1:
             return False
-        self.explore()
-        return self.worst_found.share <= 1
+        self.explore(enough=budget)
+        return bool((self.search.found <= budget).all()) and self.on_mixtures.share <= 1
 
-    def explore(self) -> None:
-        if not self._explored:
-            rows, shares = self._samples
-            explore(self.search, seeds=np.vstack([self.quantizer.samples.seen, rows[shares >= np.median(shares)]]))
-            self._explored = True
+    def explore(self, effort: float = 1.0, enough: Floats | float = np.inf) -> None:
+        rows, shares = self._samples
+        if not (self.search.found > enough).any():
+            seeds = np.vstack([self.quantizer.samples.seen, rows[shares >= np.median(shares)]])
+            explore(self.search, effort, seeds, enough)
 
     def prove(self, effort: float, progress: Callable[[float], None]) -> Proof:
         if effort not in self.proofs:
-            self.explore()
             self.proofs[effort] = prove(self.quantizer.network, self.program, effort, self.search, progress)
         return self.proofs[effort]
 

@@ -48,7 +48,7 @@ class Search:
         self.found = 0 * judged(np.zeros((1, network.outputs)))[0]
         self.worst_rows = np.tile(self._domain.allowed(self._domain.ranges.middle), (len(self.found), 1))
         self.answers = Span(self.found + np.inf, self.found - np.inf)  # Of the float network.
-        self.work = 0.0  # Spent on exploring.
+        self.work = 0.0  # Spent on exploring to the end.
         self.tried = self.flagged = 0
 
     def uniform(self, count: int) -> Floats:
@@ -78,12 +78,11 @@ class Search:
         self.tried, self.flagged = self.tried + len(rows), self.flagged + int(np.count_nonzero(status))
         return errors
 
-    def explore(self, work: float, seeds: Floats | None = None) -> None:
+    def explore(self, work: float, seeds: Floats | None = None, enough: Floats | float = math.inf) -> None:
         """Draw rows all over the ranges, then climb from the worst of them and of the ``seeds``.
 
-        From then on, states are drawn within the span of the seeds.
+        From then on, states are drawn within the span of the seeds. It stops at an error above ``enough``.
         """
-        self.work += work
         if seeds is not None and len(seeds):
             self._domain.keep_states_among(seeds)
         count = int(np.clip(work / self._row_work * _DRAWN_SHARE, self._batch // 4, self._most_rows))
@@ -94,9 +93,11 @@ class Search:
             some = self._domain.allowed(seeds[self._random.permutation(len(seeds))[:count]])
             between = some + (rows[: len(some)] - some) * self._random.random((len(some), 1)) ** 2
             rows = np.concatenate([rows, some, between])
-        self.climb(work * (1 - _DRAWN_SHARE), rows)
+        self.climb(work * (1 - _DRAWN_SHARE), rows, enough)
+        if not (self.found > enough).any():
+            self.work += work
 
-    def climb(self, work: float, starts: Floats) -> None:
+    def climb(self, work: float, starts: Floats, enough: Floats | float = math.inf) -> None:
         starts = np.concatenate([self.worst_rows[: self._most_rows], starts[: 3 * self._most_rows]])
         starts = self._domain.allowed(starts)
         errors, outputs = self.errors(starts), len(self.found)
@@ -110,6 +111,8 @@ class Search:
         for _ in range(_ROUNDS):
             neighbours = int(np.clip(self._batch // scores.size, least, _MOST_NEIGHBOURS))
             for _ in range(math.ceil(rows_in_a_round / scores.size / (neighbours + _GRADIENT_ROWS))):
+                if (self.found > enough).any():
+                    return
                 flat = self._step(rows.reshape(scores.size, -1), scores.ravel(), np.tile(aims, len(rows)), neighbours)
                 rows, scores = flat[0].reshape(rows.shape), flat[1].reshape(scores.shape)
             best = np.argsort(-np.abs(scores), axis=0, kind="stable")[: (len(scores) + 1) // 2]

@@ -16,7 +16,8 @@ HELD_OUT_SHARE = 0.25
 SEED = 0
 JITTER = 0.25  # Of the difference between two rows.
 KICK = 4  # Times an input's seen distance from its centre.
-_FEWEST_DRAWN, _WINDOWED_VALUES = 32, 1 << 21  # Each position of a window is a sample too, so fewer rows will do.
+# Each position of a window is a sample too, so fewer rows will do. A large state is such a window, kept for later.
+_FEWEST_DRAWN, _WINDOWED_VALUES = 32, 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ def draw_samples(network: Network, box: Box, calibration: Floats) -> Samples:
     random, inputs = np.random.default_rng(SEED), network.inputs
     low, high = box.physical_ends(box.low, box.high)
     windowed = sum(layer.width for layer in network.layers if layer.view.positions > 1)
-    drawn = int(np.clip(_WINDOWED_VALUES // max(windowed, 1), _FEWEST_DRAWN, DRAWN_ROWS))
+    drawn = int(np.clip(_WINDOWED_VALUES // max(windowed + network.states, 1), _FEWEST_DRAWN, DRAWN_ROWS))
     flat, sequences = calibration.reshape(-1, inputs), None
     made_up = len(flat) < MIN_ROWS
 
