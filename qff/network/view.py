@@ -74,11 +74,16 @@ class View:
         """The reverse of ``read``: adds a gradient by the windows to those by each source, which are (..., width)."""
         flat = gradient.reshape(*gradient.shape[:-3], -1)
         for part in self.parts:
-            total = gradients[part.source]
+            piece, total = flat[..., part.cells], gradients[part.source]
             if isinstance(part.elements, slice):
-                total[..., part.elements] += flat[..., part.cells]
-            elif self.positions == 1:
-                np.add.at(total, (..., part.elements), flat[..., part.cells])
-            else:  # Rows are few and long here.
-                for row in np.ndindex(flat.shape[:-1]):
-                    total[row] += np.bincount(part.elements, flat[row][part.cells], total.shape[-1])
+                total[..., part.elements] += piece
+            else:
+                first, last = part.elements.min(), part.elements.max()
+                total[..., first : last + 1] += _summed(piece, part.elements - first)
+
+
+def _summed(terms: Floats, bins: Ints) -> Floats:
+    """Along the last axis, into the bin of each."""
+    rows, width = terms.reshape(-1, len(bins)), bins.max() + 1
+    own_bins = bins + width * np.arange(len(rows))[:, None]
+    return np.bincount(own_bins.ravel(), rows.ravel(), width * len(rows)).reshape(*terms.shape[:-1], width)
