@@ -8,7 +8,7 @@ import numpy as np
 
 from qff.arrays import Floats, Ints
 from qff.errors import QffError
-from qff.names import default_names as default_names
+from qff.names import default_names
 from qff.program.streams import Stream
 from qff.rows import Rows, read_rows
 from qff.rows.columns import OtherColumns, check_size

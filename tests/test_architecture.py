@@ -12,7 +12,8 @@ ORDER = [
     *("counted_cycles", "graph_work", "cost", "names", "option_text", "option_file"),
     *("network", "program", "per_value", "rows", "stream_rows", "importers", "float_model", "fingerprint"),
     *("quantizer", "proof", "tuning", "format"),
-    *("recipe", "model", "reference", "pipeline", "testing", "report", "board", "cli", "__main__"),
+    *("recipe", "model", "reference", "source", "byte_fields", "pipeline"),
+    *("testing", "report", "board", "cli", "__main__"),
 ]
 APART = {"network": {"program"}, "program": {"network"}, "importers": {"program"}, "proof": {"quantizer", "importers"}}
 
