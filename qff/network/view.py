@@ -86,4 +86,5 @@ def _summed(terms: Floats, bins: Ints) -> Floats:
     """Along the last axis, into the bin of each."""
     rows, width = terms.reshape(-1, len(bins)), bins.max() + 1
     own_bins = bins + width * np.arange(len(rows))[:, None]
-    return np.bincount(own_bins.ravel(), rows.ravel(), width * len(rows)).reshape(*terms.shape[:-1], width)
+    sums: Any = np.bincount(own_bins.ravel(), rows.ravel(), width * len(rows))
+    return sums.reshape(*terms.shape[:-1], width)

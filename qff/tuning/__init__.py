@@ -126,9 +126,9 @@ class _Tuner:
             widest = self._with_wide(trial, _narrow_by_blame(trial) if self._auto else [])
             self._prove(widest)
             raise refusals.unproven(widest, goal.max_proven_error)
-        self._prove(trial)
+        self._bound(trial)
         while self._auto and 8 in trial.widths and not trial.fits():  # The proof's search went further.
-            self._prove(trial := self._widened(trial))
+            self._bound(trial := self._widened(trial))
         return trial
 
     def _trial(self, widths: tuple[int, ...], headroom: Headroom) -> Trial:
@@ -214,15 +214,22 @@ class _Tuner:
         trial.explore(short if may_widen else 1)
         if self._share_found(trial) > 1:
             return False
-        if may_widen or not network.chain_weights:
+        if may_widen:
             self._prove(trial, short)
-            if self._share_proven(trial) > (_HOPEFUL if may_widen else _NOT_HOPELESS):
+            if self._share_proven(trial) > _HOPEFUL or not trial.fits() or self._share_found(trial) > 1:
                 return False
-        trial.explore()
-        if self._share_found(trial) > 1 or (may_widen and not trial.fits()):
-            return False
-        self._prove(trial)
+        self._bound(trial)
         return self._share_proven(trial) <= 1
+
+    def _bound(self, trial: Trial) -> None:
+        """A graph's boxes are costly, and where a short proof of one is far off, the rest does not make it useful."""
+        network = self._quantizer.network
+        trial.explore()
+        if not (network.chain_weights or network.next_state):
+            self._prove(trial, short_share(network))
+            if self._share_proven(trial) > _NOT_HOPELESS:
+                return
+        self._prove(trial)
 
     def _limit(self, trial: Trial) -> Floats | float:
         return self._goal.max_proven_error or trial.budget.to_prove
