@@ -5,6 +5,7 @@ import pytest
 
 from qff.errors import QffError
 from qff.network.operations import Operation
+from qff.network.view import INPUTS
 from qff.program.stages import Move, Repeat
 from qff.program.units import Counts
 from qff.quantizer import Headroom, Quantizer
@@ -13,6 +14,7 @@ from qff.quantizer.fit.rules import RULES
 from tests import graphs
 from tests.graphs import GRAPHS, STATEFUL, rows_for
 from tests.quantizer.networks import random_network
+from tools.graph_builder import Builder, cells
 from uqff.layout import CLIPPED, DISTURBED, NOT_FINITE, OUT_OF_RANGE
 
 each_graph = pytest.mark.parametrize("graph", GRAPHS)
@@ -112,3 +114,12 @@ def test_a_step_that_is_not_finite_leaves_the_state_and_a_clipped_one_disturbs_i
     kicked = np.insert(rows, [2, 3], [[1e6], [np.nan]], axis=0)[:6]
     expected = [0, 0, OUT_OF_RANGE | CLIPPED, DISTURBED, NOT_FINITE, DISTURBED]
     assert program.run(np.array([kicked, rows])).status.tolist() == [expected, [0] * 6]
+
+
+def test_a_large_cnn_does_not_clip_new_rows_after_its_pooling():
+    b, random = Builder(1024 * 8, 0), np.random.default_rng(0)
+    image = b.dense(cells(INPUTS, 1024, 8), 64, "relu")
+    net = b.network(b.dense(b.dense(b.sum(image[None], weight=1 / 1024), 256, "relu"), 2))
+    rows = np.tile(random.normal(size=(500, 8)), 1024)
+    status = Quantizer(net, rows[:100]).build([16] * 4).answers(rows[100:]).status
+    assert not (status == CLIPPED).any()

@@ -23,6 +23,7 @@ TIGHT_SHARE = 0.15  # What tight layers keep of the room beyond the calibration 
 MOST_FOR_EXP = 32.0  # Times its greatest result on typical rows.
 POLE_HEADROOM = 4.0  # Times below the least value on typical rows.
 GUARDED_LOG_HEADROOM = 256.0  # The same for a logarithm that the model keeps from its pole.
+_ENOUGH_SAMPLES = 256
 _LARGEST = 1e30
 _STEADY_SAMPLES = 16  # From each run.
 
@@ -64,7 +65,7 @@ def layer_extents(
         proven, rows = possible.stretched(SLACK), usual.stretched(SLACK)
         wanted = _hull(
             rows,
-            typical[index].stretched(TYPICAL_HEADROOM),
+            typical[index].stretched(_typical_headroom(len(samples.typical) * layer.view.positions)),
             uniform[index].stretched(UNIFORM_HEADROOM),
             _hull(uniform[index], corners[index], seen[index]).stretched(SLACK),
             kicked[index].stretched(SLACK),
@@ -86,6 +87,11 @@ def layer_extents(
         proven, wanted = (_tied(layer, interval, ties[index]) for interval in (proven, wanted))
         extents.append(Extent(proven, wanted, ties[index].extreme(np.minimum, _floor(layer, possible, usual))))
     return extents
+
+
+def _typical_headroom(samples: int) -> float:
+    """A large CNN is fitted to few rows, so after its pooling a new row would often pass all that a neuron has met."""
+    return TYPICAL_HEADROOM * max(_ENOUGH_SAMPLES / samples, 1) ** 0.5
 
 
 def _limited_layers(network: Network) -> set[int]:
