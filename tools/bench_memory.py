@@ -21,15 +21,17 @@ from tools.workloads import STANDARD, quantized, random_network
 from uqff.layout import Layout
 
 # Bytecode in ROMFS would run where it lies. This stands in for flash, whose files are read into the heap.
+# Sources stay in ROMFS: they gain nothing there, and a copy of them all on the heap would slow every allocation.
 ON_FLASH = """
 import gc, io, os, vfs
 class Flash:
-    files = {'/uqff/' + name: open('uqff/' + name, 'rb').read() for name in os.listdir('uqff')}
-    files['/model.qff'] = open('model.qff', 'rb').read()
+    files = {'/model.qff': open('model.qff', 'rb').read()}
+    if '__init__.mpy' in os.listdir('uqff'):
+        files.update({'/uqff/' + name: open('uqff/' + name, 'rb').read() for name in os.listdir('uqff')})
     def mount(self, *_): pass
     def open(self, path, _): return io.BytesIO(self.files[path])
     def stat(self, path):
-        if path != '/uqff' and path not in self.files: raise OSError(2)
+        if path not in self.files and (path != '/uqff' or len(self.files) == 1): raise OSError(2)
         return (0x8000 if path in self.files else 0x4000,) + (0,) * 9
 vfs.mount(Flash(), '/flash')
 import sys; sys.path.insert(0, '/flash')

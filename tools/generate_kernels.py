@@ -25,10 +25,10 @@ def _short_lists(backend: str, names: set[str]) -> dict[str, set[str]]:
     """One for chains, with the Python back end behind this one, and one for graphs, which leave no room for that."""
     others = [target.backend for target in TARGETS if target.backend != backend]
     alone = names - {"closure.py", "xtensa_chips.py", *(name + end for name in others for end in _ENDINGS.values())}
-    for_chains = {name for name in alone if not name.endswith("graph.py")} | {"python.py"}
+    for_chains = {name for name in alone if "graph" not in name and name != "net_bytes.py"} | {"python.py"}
     return {
         f"{backend}-package.json": for_chains,
-        f"{backend}_graph-package.json": alone - {f"{backend}.py", "native.py"},
+        f"{backend}_graph-package.json": alone - {f"{backend}.py", "native.py", "chain.py"},
     }
 
 

@@ -1,4 +1,4 @@
-"""The .qff format, and its only parser. docs/format.md describes it."""
+"""The .qff format, and with chain.py and graph_reader.py its only parser. docs/format.md describes it."""
 
 from collections import namedtuple
 from struct import unpack_from
@@ -70,40 +70,6 @@ def check_activation(data: memoryview, stage: Stage, end: int) -> None:
         require(not size if op == CLAMP else size and table % 4 == 0 and table + 2 * size + 2 <= end)
 
 
-def chain_payload_bytes(stage: Stage) -> int:
-    weights = stage.size if stage.op == DENSE8 else 2 * stage.size if stage.op == DENSE16 else 0
-    return stage.count * (RULES[stage.op][1] + weights)
-
-
-def _read_stages(data: memoryview, end: int) -> "list[Stage]":
-    stages: list[Stage] = []
-    at = HEADER_SIZE
-    op = codes = values = 0  # How many of each the stage before has left.
-    while op != FLOATS_OUT and op != COUNTS_OUT:
-        require(at + STAGE_SIZE <= end)
-        after_finish = op == FINISH
-        op, shift, below, above, count, size, top, centre, table = unpack_from(STAGE, data, at)
-        require(op < len(RULES) and count and shift < 32)
-        require((op <= COUNTS_IN) == (at == HEADER_SIZE) and (len(stages) != 1 or DENSE8 <= op <= DENSE16))
-        leaves_codes = RULES[op][0]
-        table += at
-        at += STAGE_SIZE
-        stages.append(Stage(op, shift, below, above, count, size, top, centre, table, at))
-        if DENSE8 <= op <= DENSE16:
-            require(0 < size == codes and count % (4 if op == DENSE8 else 2) == 0)
-        elif CLAMP <= op <= S_CURVE:
-            require(count == values)
-        elif op > COUNTS_IN:  # Any other reads count values. A finish may have written all of its own as outputs.
-            require(count <= (codes if op == FINISH and shift else values) and (count == values or not after_finish))
-        if CLAMP <= op <= SOFTMAX:
-            check_activation(data, stages[-1], end)
-        at += chain_payload_bytes(stages[-1])
-        codes = count + (count & 1) if leaves_codes else 0
-        values = 0 if leaves_codes else count
-    require(at <= end)
-    return stages
-
-
 class Layout:
     """A checked file. Native kernels test no bounds, so every size and offset that they follow is tested here."""
 
@@ -123,12 +89,14 @@ class Layout:
         self.data = data
         self.graph = None
         if length > HEADER_SIZE and data[HEADER_SIZE] == GRAPH:
-            from .graph import Graph
+            from .graph_reader import CheckedGraph
 
-            self.graph = graph = Graph(data, self.errors_at)
+            self.graph = graph = CheckedGraph(data, self.errors_at)
             self.stages, self.outputs, self.counts_out = graph.stages, graph.outputs, graph.counts_out
         else:
-            self.stages = stages = _read_stages(data, self.errors_at)
+            from .chain import read_chain
+
+            self.stages = stages = read_chain(data, self.errors_at)
             self.outputs, self.counts_out = stages[-1].count, stages[-1].op == COUNTS_OUT
         self._first = first = self.graph.input_stage if self.graph else self.stages[0]
         self.inputs, self.counts_in = first.count, first.op == COUNTS_IN

@@ -8,15 +8,15 @@ if TYPE_CHECKING:
 
 
 class Kernel:
-    def __init__(self, state: str, fill_state: "Any", address: "Any", runner: "Any", link: "Any", *code: "Any") -> None:
+    def __init__(self, state: str, fill_state: "Any", address: "Any", runner: "Any", link: "Any", *rest: "Any") -> None:
         self.state, self.fill_state, self.address, self.runner = state, fill_state, address, runner
-        self.link, self.code = link, code
+        self.link, self.rest = link, rest
 
-    def commit(self) -> "Kernel":
+    def commit(self, code: "Any") -> "Kernel":
         """Once for all models, as an ESP32 frees machine code only in a soft reset."""
         if self.link:
-            self.close, self.run, self.entries, self.OPS = self.link(*self.code)
-            self.link, self.code = None, ()
+            self.close, self.run, self.entries, self.OPS = self.link(*self.rest + (code,))
+            self.link, self.rest = None, ()
         return self
 
     def bind(self, *arguments: "Any") -> "Any":

@@ -1,7 +1,9 @@
-"""Importing the parts of uqff that not every board can run."""
+"""Choosing and importing the parts of uqff that not every board can run."""
 
 import gc
 import sys
+
+from .targets import ARCHS, BACKENDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -9,7 +11,8 @@ if TYPE_CHECKING:
 
 _PACKAGE = __name__.split(".")[0]
 
-# qff deploy merges modules into one, and leaves out what no model on the board needs. It says so in these.
+# qff deploy compiles modules into one, and leaves out what no model on the board needs. It says so in these.
+FROM_SOURCES = True
 MERGED: "dict[str, Any]" = {}
 KINDS = ("", "_graph")  # The endings of the back ends' modules.
 
@@ -27,18 +30,24 @@ def forget(name: str) -> None:
 
 def if_supported(name: str, or_no_room: bool = False) -> "Any":
     """The module or its kernel, or None where it needs a missing emitter, suits another firmware, or was left out."""
-    whole = list(sys.modules)
-    if name not in MERGED and _PACKAGE + "." + name not in whole:
-        gc.collect()  # What the module keeps then fills the gaps, and leaves the rest in one piece.
+    whole, full_name = list(sys.modules), _PACKAGE + "." + name
+    found = MERGED.get(name) or sys.modules.get(full_name)
     try:
-        found = MERGED.get(name) or __import__(name, globals(), None, ("bind",), 1)
+        if not found:
+            gc.collect()  # What the module keeps then fills the gaps, and leaves the rest in one piece.
+            if FROM_SOURCES and name.split("_graph")[0] in ARCHS:
+                from .streamed import stand_in_for
+
+                found = stand_in_for(full_name, "%s/%s.py" % (sys.modules[_PACKAGE].__path__, name))
+                forget("streamed")
+            found = found or __import__(name, globals(), None, ("bind",), 1)
+            if hasattr(found, "kernel"):
+                gc.collect()  # Likewise for its loader, as the code needs that piece.
         if hasattr(found, "kernel"):  # It takes the place of its module, which would keep a second copy of the code.
-            if not MERGED and len(KINDS) > 1:  # From sources. What commit keeps then fills the compiler's gaps.
-                gc.collect()
-            found = found.kernel.commit()
+            found = found.kernel.commit(found.CODE)
             forget(name)
             forget("in_ram")
-            sys.modules[_PACKAGE + "." + name] = found
+            sys.modules[full_name] = found
         return found
     except BaseException as error:
         for module in list(sys.modules):
@@ -49,3 +58,32 @@ def if_supported(name: str, or_no_room: bool = False) -> "Any":
         if or_no_room and isinstance(error, MemoryError):
             return None
         raise
+
+
+def backends(platform: str, mpy: int, machine: str = "") -> tuple[str, ...]:
+    """Those that suit this ``sys.platform``, and ``sys.implementation``'s ``_mpy`` and ``_machine``, fastest first."""
+    # Under Linux machine code lies outside the heap, where a stub could not keep its model alive.
+    arch = 0 if platform == "linux" else mpy >> 10 & 15
+    found = tuple([name for name in BACKENDS if name not in ARCHS or arch in ARCHS[name]])
+    if found[0] == "xtensa_mac16":
+        from .xtensa_chips import has_mac16
+
+        return found[not has_mac16(machine) :]
+    return found
+
+
+def import_backend(wanted: str | None, kind: str) -> "tuple[str, Any]":
+    machine = getattr(sys.implementation, "_machine", "")
+    suitable = backends(sys.platform, getattr(sys.implementation, "_mpy", 0), machine)
+    if "thumb" in suitable and not heap_is_executable(id(sys.modules[__name__]), machine):
+        suitable = ("python",)
+    for name in suitable:
+        if wanted in (None, name):
+            # Thumb's MemoryError is the heap's. Elsewhere native code may have a small memory of its own.
+            kernel = if_supported(name + kind, or_no_room=not wanted and name != "python" and "thumb" not in suitable)
+            if kernel:
+                return name, kernel
+    if not wanted:
+        raise ValueError("this copy of uqff has no back end for this model on this board; deploy it with qff")
+    hint = ", or was left out: see qff deploy --whole" if wanted in suitable else ""
+    raise ValueError("the back end %r is not available on this board%s" % (wanted, hint))

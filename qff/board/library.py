@@ -12,10 +12,12 @@ import mpy_cross
 from qff.board import merging, pruning, shrinking
 from qff.board.needs import Needs
 from qff.errors import QffError
+from uqff.graph import BYTES_IN, BYTES_OUT
 from uqff.targets import ARCHS
 
 MPY_VERSION = 6  # What mpy-cross writes, and MicroPython loads from 1.19 on.
 _HELPERS = ("in_ram", "frames")
+_PARSERS = {"": "chain", "_graph": "graph_reader"}
 
 Files = dict[str, bytes]
 
@@ -42,7 +44,7 @@ def _imported_by(tree: ast.Module) -> Iterator[str]:
 
 
 def _parse(sources: Files, module: str) -> ast.Module:
-    return shrinking.with_numbers_in_place(module, merging.parse(sources[f"{module}.py"]))
+    return shrinking.with_constants_in_place(module, merging.parse(sources[f"{module}.py"]))
 
 
 def _parse_alone(sources: Files, module: str) -> ast.Module:
@@ -70,12 +72,13 @@ def tailored(sources: Files, backend: str, needs: Needs, mpy: int, as_one_file: 
     board's ``sys.implementation._mpy``.
     """
     kernels = {backend + kind: ops for kind, ops in needs.ops.items()}
-    for_graphs = ["graph"] * ("_graph" in needs.ops)
+    parsers = [_PARSERS[kind] for kind in needs.ops]
+    for_bytes = ["net_bytes"] * bool(needs.ops.get("_graph", frozenset()) & {BYTES_IN, BYTES_OUT})
     optional = ["decide", *["decide_viper"] * (needs.decides and backend != "python"), *kernels]
     if not as_one_file:
-        optional += ["python", *["python_graph"] * len(for_graphs)]
+        optional += ["python", *["python_graph"] * ("_graph" in needs.ops)]
     apart = {} if as_one_file else {module: _parse_alone(sources, module) for module in optional}
-    wanted = [merging.INIT, *["xtensa_chips"] * (mpy >> 10 & 15 in ARCHS["xtensa"]), *for_graphs]
+    wanted = [*parsers, merging.INIT, *["xtensa_chips"] * (mpy >> 10 & 15 in ARCHS["xtensa"]), *for_bytes]
     wanted += [module for tree in apart.values() for module in _imported_by(tree)] + optional
     merged = _with_imports(sources, [module for module in wanted if module not in apart], {})
     endings = {}
@@ -85,10 +88,10 @@ def tailored(sources: Files, backend: str, needs: Needs, mpy: int, as_one_file: 
             endings[module] = pruning.prune_machine_code(tree, ops, "" if as_one_file else f"{module}.mpy")
         elif backend == "viper":
             pruning.prune_viper(tree, ops)
-    if not for_graphs:
-        shrinking.drop_what_only_graphs_reach(merged)
+    shrinking.drop_what_is_never_reached(merged, needs.ops)
     shrinking.shorten_parameters(merged | apart)
-    asked_for = [module for module in (*for_graphs, *optional) if module in merged]
+    shrinking.shorten_private_names(merged | apart)
+    asked_for = [module for module in (*for_bytes, *optional) if module in merged]
     made = {}
     for module, tree in merging.merge(merged, apart, asked_for, f"KINDS = {tuple(needs.ops)}").items():
         text = merging.text_of(tree)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 INIT = "__init__"
-_ASKED_OF_A_MODULE = ("bind", "address", "OPS", "kernel")  # By whoever calls uqff.modules.if_supported.
+_ASKED_OF_A_MODULE = ("bind", "address", "OPS", "kernel", "CODE", "BytesNet")  # By callers of if_supported.
 _AFTER_A_COLLECTION = ("net",)  # What they keep then fills the gaps that the growing table of globals has left.
 _WORD_GAP = re.compile(r"""[\w'"]{2}""")
 

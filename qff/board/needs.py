@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from uqff import graph, layout
+from uqff import chain, graph, graph_reader, layout
 from uqff.layout import HEADER, HEADER_SIZE, STAGE, STAGE_SIZE, Stage
 
 Read = Callable[[int, int], bytes]  # So many bytes from this position of a file: read(position, size).
@@ -31,7 +31,7 @@ def needs_of(read: Read) -> Needs:
         while ops.isdisjoint(last) and at < end:
             stage = Stage._make((*struct.unpack(STAGE, read(at, STAGE_SIZE)), 0))
             ops.add(stage.op)
-            at += STAGE_SIZE + max(0, (graph.payload_bytes if is_graph else layout.chain_payload_bytes)(stage))
+            at += STAGE_SIZE + max(0, (graph_reader if is_graph else chain).payload_bytes(stage))
         has_classes = read(notes_at - 1, 1) != b"\0"  # Their names come last, after a zero.
     except (struct.error, IndexError):
         return NOTHING

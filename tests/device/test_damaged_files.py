@@ -16,7 +16,8 @@ from tests.device.draws import answers_of, draw_graph, draw_loop, draw_model, ha
 from tools.random_programs import random_model
 from tools.rigs.emulated import EmulatedCore
 from uqff import checksum, graph, layout
-from uqff.graph import END, payload_bytes
+from uqff.graph import END
+from uqff.graph_reader import payload_bytes
 from uqff.net import Net
 
 

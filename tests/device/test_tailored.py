@@ -9,7 +9,7 @@ from qff.board import merging, pruning
 from qff.board.library import library, tailored
 from qff.board.needs import NOTHING, needs_of_file, together
 from tests.device.conftest import EMULATED, FIRMWARE, RIGS, backends_of
-from tests.device.draws import CHAINS, RANDOM_GRAPHS, answers_of, case
+from tests.device.draws import CHAINS, LOOPS, RANDOM_GRAPHS, answers_of, case
 from tools.bench_memory import ON_FLASH, starts_in
 from tools.kernels.targets import TARGETS
 from tools.rigs.emulated import EmulatedCore
@@ -71,6 +71,18 @@ show(refusal(lambda: uqff.load(model='fault.qff', backend='python').run()))"""
         assert "qff deploy --whole" in in_python if as_one_file else in_python is None
 
 
+@pytest.mark.parametrize("backend", ["viper", "python"])
+def test_bytes_are_there_only_for_a_model_that_has_them(backend, on_board, tmp_path):
+    model = next(model for name in LOOPS if (model := case(name)[0]).program.input_format)
+    model.save(tmp_path / "bytes.qff")
+    script = f"show(refusal(lambda: uqff.load('bytes.qff', {backend!r})))"  # It runs the self-test.
+    install(tmp_path, tailored(library(), "viper", needs_of_file(model.data), MPY))
+    assert on_board("unix", script) == [[None]]
+    shutil.rmtree(tmp_path / "uqff")
+    install(tmp_path, tailored(library(), "viper", needs_of_file(case("graph0")[0].data), MPY))
+    assert "lacks a stage that the model needs" in on_board("unix", script)[0][0]
+
+
 @pytest.mark.parametrize("rig", FIRMWARE, ids=lambda rig: rig.partition("=")[0])
 def test_a_small_model_starts_in_little_heap(rig, models, tmp_path):
     (core, firmware), backend = rig.split("="), backends_of(rig)[0]
@@ -78,4 +90,4 @@ def test_a_small_model_starts_in_little_heap(rig, models, tmp_path):
     install(tmp_path, tailored(library(), backend, needs_of_file(models["fault"].data), MPY))
     board = boot(firmware, core, tmp_path)
     board.exec(f"{ON_FLASH}backend = {backend!r}")
-    assert starts_in(board, 24 if core == "m0" else 28)
+    assert starts_in(board, 25 if core == "m4" else 24)

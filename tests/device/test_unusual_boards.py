@@ -51,7 +51,7 @@ def test_thirty_bit_floats_round_ranges_inward_and_bounds_up(fills, awkward_ends
 
     net = uqff.load(awkward_ends.data)
     ranges, bounds = np.array(net.input_ranges), np.array(net.proven_error)
-    monkeypatch.setattr("uqff.net.unpack", unpack)
+    monkeypatch.setattr("uqff.description.unpack", unpack)
     inward, upward = (net.input_ranges - ranges) * [1, -1] / abs(ranges), net.proven_error / bounds - 1
     for moved in (inward, upward):
         assert 0 == moved.min() < moved.max() < 1e-6

@@ -32,10 +32,10 @@ from .{imports[3]}
 BLOCKS = (
 {blocks}
 )
+kernel = Kernel(STATE, fill_state, address, runner, link, MODE, BLOCKS)
 CODE = map(decode, (
 {code}
 ))
-kernel = Kernel(STATE, fill_state, address, runner, link, MODE, BLOCKS, CODE)
 """
 
 _VIPER = """# fmt: off
@@ -89,7 +89,8 @@ def _pieces(code: bytes, size: int) -> list[bytes]:
 
 
 def _literal(piece: bytes) -> str:
-    return "\n".join(str(base64.b64encode(line)) for line in _pieces(piece, _LINE_BYTES)) + ","
+    """Text, as the prefix of a bytes literal would be taken for base64 by uqff/streamed.py."""
+    return "\n".join(repr(base64.b64encode(line).decode()) for line in _pieces(piece, _LINE_BYTES)) + ","
 
 
 def op_name(op: int) -> str:

@@ -26,6 +26,7 @@ from tools.rigs.sandbox_xtensa import XtensaSandbox
 from uqff.layout import STAGE_SIZE, Layout
 from uqff.machine_code import Kernel
 from uqff.net import Net
+from uqff.net_bytes import BytesNet
 
 _TO_NATIVE, _TO_OBJECT, _FLOOR_DIVIDE = 3, 4, 46  # Entries of mp_fun_table.
 _WORD_BYTES = 4
@@ -75,7 +76,7 @@ class EmulatedCore:
     def load(self, data: bytes) -> Net:
         self._file = Layout(memoryview(data))
         self._file_address = self._sandbox.place(data)
-        return Net(self._file, self._backend, self)
+        return (BytesNet if self._file.graph else Net)(self._file, self._backend, self)
 
     def bind(self, *arguments: Any) -> Run:
         source = self._source or _source(self._backend + "_graph" * bool(self._file.graph))
@@ -183,7 +184,8 @@ class EmulatedCore:
         in_ram = _execute(_source("in_ram").replace("from os import mount, umount", "pass"))
         in_ram["import_code"] = self._import_code
         names = {**binding, **vars(_native_as_on_a_board(self._file)), "link": in_ram["link"], "Kernel": Kernel}
-        return _execute(_without_imports(source), **names)["kernel"].commit().bind(*arguments)
+        module = _execute(_without_imports(source), **names)
+        return module["kernel"].commit(module["CODE"]).bind(*arguments)
 
     def _bind_viper(self, source: str, arguments: tuple[Any, ...]) -> Run:
         sandbox, kernel = self._sandbox, self._last_function(source)

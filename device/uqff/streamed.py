@@ -1,0 +1,33 @@
+"""Reads a back end's machine code from its source piece by piece, where an import would hold all that text at once."""
+
+import gc
+from binascii import a2b_base64
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _code(file: "Any") -> "Any":
+    with file:
+        text = b""
+        while b")" not in text[-3:]:
+            text = file.read(320) + file.readline()  # Whole lines, of which readline must fetch few bytes singly.
+            if not text:
+                raise ImportError  # The copy was cut short.
+            yield a2b_base64(text)  # It skips all punctuation.
+    gc.collect()  # What is kept from here on would be scattered among those pieces.
+
+
+def stand_in_for(module: str, path: str) -> "Any":
+    """Or None, where the module is frozen or precompiled."""
+    try:
+        file = open(path, "rb")  # noqa: SIM115
+    except OSError:
+        return None
+    start, scope = b"", {"__name__": module, "CODE": _code(file)}
+    while (line := file.readline()) and line[:4] != b"CODE":
+        start += line
+    gc.collect()
+    exec(start, scope)
+    return type("", (), scope)
