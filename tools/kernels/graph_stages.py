@@ -165,7 +165,7 @@ def move(op: int, header: Pointer, state: Pointer) -> Pointer:
     return Header(steps + 1)
 
 
-def _begin_batch(header: Pointer, state: Pointer) -> None:
+def begin_batch(header: Pointer, state: Pointer) -> None:
     if not state.left:
         place = Place(header + 1)
         state.operation = int(header)
@@ -176,7 +176,7 @@ def _begin_batch(header: Pointer, state: Pointer) -> None:
     state.batch = state.filled = 0
 
 
-def _next_position(header: Pointer, state: Pointer) -> None:
+def next_position(header: Pointer, state: Pointer) -> None:
     state.batch += 1
     state.filled += header.count
     state.left -= 1
@@ -186,13 +186,13 @@ def _next_position(header: Pointer, state: Pointer) -> None:
         state.segment += Segment.size
 
 
-def _has_no_room(header: Pointer, state: Pointer, window_end: int) -> int:
+def has_no_room(header: Pointer, state: Pointer, window_end: int) -> int:
     """Negative unless there is another position, whose window would end here, and room for it."""
     values = state.value_room - Words.size * (state.filled + header.count)
     return values | (state.codes + state.window_room - window_end) | (state.left - 1)
 
 
-def _end_batch(following: Pointer, state: Pointer) -> Pointer:
+def end_batch(following: Pointer, state: Pointer) -> Pointer:
     state.target += Cells.size * state.filled
     if state.left:
         following = Header(state.operation)
@@ -202,7 +202,7 @@ def _end_batch(following: Pointer, state: Pointer) -> Pointer:
 @stage(DENSE8, DENSE16, among=GRAPH_STAGES)
 def gather_windows(op: int, header: Pointer, state: Pointer) -> Pointer:
     """Each window becomes the sum of its codes, and then those, as words."""
-    _begin_batch(header, state)
+    begin_batch(header, state)
     window = Words(state.codes)
     room = 0
     while room >= 0:
@@ -215,8 +215,8 @@ def gather_windows(op: int, header: Pointer, state: Pointer) -> Pointer:
             code_sum += code[0]
         window[0] = code_sum
         window = code
-        _next_position(header, state)
-        room = _has_no_room(header, state, int(window + (header.size + 1)))
+        next_position(header, state)
+        room = has_no_room(header, state, int(window + (header.size + 1)))
     return Header(state.ops + header.op + (DENSE8_BATCH - DENSE8))
 
 
@@ -229,15 +229,16 @@ def dense(op: int, step: Pointer, state: Pointer) -> Pointer:
     weight = Bytes(header)
     while value != last:
         weight = Bytes(Place(header + 1) + 1)
-        weight, value = stages.dense_values(op - (DENSE8_BATCH - DENSE8), header, weight, window + 1, window[0], value)
-        window += header.size + 1
+        code = MACHINE.code(window + 1)
+        weight, value = stages.dense_values(op - (DENSE8_BATCH - DENSE8), header, weight, code, window[0], value)
+        window = Words(code + header.size)
     return Header(weight)
 
 
 @stage(SUM, PRODUCT, MAXIMUM, NORMALISE, among=GRAPH_STAGES)
 def list_taps(op: int, header: Pointer, state: Pointer) -> Pointer:
     """Each window becomes the distance in bytes from cell 0 to each of its taps."""
-    _begin_batch(header, state)
+    begin_batch(header, state)
     tap = Words(state.codes)
     tap_bytes = Cells.size * header.top
     room = 0
@@ -255,15 +256,15 @@ def list_taps(op: int, header: Pointer, state: Pointer) -> Pointer:
                     tap += 1
                     at += tap_bytes
                 run += 1
-            _next_position(header, state)
-            room = _has_no_room(header, state, int(tap + header.size))
+            next_position(header, state)
+            room = has_no_room(header, state, int(tap + header.size))
         elif not state.batch:  # It is gathered after its list, which leaves no room for another.
             _gather(segment, segment.base, state.index, Cells(state.memory), Cells(last), header.size * header.top)
             at = int(last) - state.memory
             for _ in advancing(header.size, tap):
                 tap[0] = at
                 at += tap_bytes
-            _next_position(header, state)
+            next_position(header, state)
             room = -1
         else:
             room = -1
@@ -334,7 +335,7 @@ def maximum(op: int, step: Pointer, state: Pointer) -> Pointer:
                 largest = at_least(largest, value)
             code[0] = largest
         first_tap += header.size
-    return _end_batch(Header(Place(header + 1) + 1), state)
+    return end_batch(Header(Place(header + 1) + 1), state)
 
 
 def _bit_length(value: int) -> int:
@@ -441,13 +442,13 @@ def normalise(op: int, step: Pointer, state: Pointer) -> Pointer:
         shift = (header.shift >> 1) - doublings + (ROOT_RECIPROCAL_BITS - CODE_BITS - 1)
         scale_codes(code, target, header.top, origin, up, down, reciprocal, shift)
         target += header.count
-    return _end_batch(Header(deviation + 1), state)
+    return end_batch(Header(deviation + 1), state)
 
 
 @stage(CLAMP, TABLE, S_CURVE, among=GRAPH_STAGES)
 def curve(op: int, header: Pointer, state: Pointer) -> Pointer:
     stages.apply_curve(op, header, state, Cells(state.target), state.filled, True)
-    return _end_batch(header + 1, state)
+    return end_batch(header + 1, state)
 
 
 @stage(OCTAVES, among=GRAPH_STAGES)
@@ -462,7 +463,7 @@ def octaves(op: int, header: Pointer, state: Pointer) -> Pointer:
             work = work << up >> (octave + up - TABLE_FRACTION_BITS)
             value[0] = work + (octave << (OCTAVE_BITS + TABLE_FRACTION_BITS))
     stages.apply_curve(TABLE, header, state, Cells(state.target), state.filled, True)
-    return _end_batch(header + 1, state)
+    return end_batch(header + 1, state)
 
 
 @stage(FINISH, among=GRAPH_STAGES)

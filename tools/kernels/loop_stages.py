@@ -1,7 +1,7 @@
 """The stages that lie round a graph in a control loop: bytes at either end, and a stream's window."""
 
 from tools.kernels import stages
-from tools.kernels.graph_stages import LANES, _begin_batch, _next_position, end_step
+from tools.kernels.graph_stages import LANES, begin_batch, end_step, next_position
 from tools.kernels.language import GRAPH_STAGES, Pointer, advancing, low_word, seldom, stage, unsigned, wrapped
 from tools.kernels.records import Bytes, Cells, Fields, Header, Kept, Place, Rescale, Words
 from tools.kernels.stages import LARGEST_SMALL_INT, SIGN_BIT, rescale
@@ -93,8 +93,8 @@ def ring(op: int, header: Pointer, state: Pointer) -> Pointer:
 
 def _weigh_totals(average: Pointer, total: Pointer, state: Pointer) -> Pointer:
     """Leaves what the sum would, for its curve."""
-    _begin_batch(average, state)
-    _next_position(average, state)
+    begin_batch(average, state)
+    next_position(average, state)
     weight = Cells(Place(average + 1) + 1)
     value = Words(state.values)
     last = value + average.count

@@ -10,10 +10,10 @@ from tools.kernels.graph_stages import (
     LANES,
     PRODUCT_BATCH,
     PRODUCT_BYTES,
-    _begin_batch,
-    _end_batch,
-    _has_no_room,
-    _next_position,
+    begin_batch,
+    end_batch,
+    has_no_room,
+    next_position,
 )
 from tools.kernels.language import Pointer, Replacements, advancing, seldom, unsigned, wrapped
 from tools.kernels.records import Bytes, Cells, Header, Levels, Place, Rescale, Run, Segment, Words
@@ -160,7 +160,7 @@ def _copy_and_sum(pairs: int, source: Pointer, code: Pointer, code_sum: int) -> 
 
 def gather_windows(op: int, header: Pointer, state: Pointer) -> Pointer:
     """Each window becomes the sum of its codes, as a word, and then those."""
-    _begin_batch(header, state)
+    begin_batch(header, state)
     window = Words(state.codes)
     window_bytes = Words.size + Cells.size * header.size
     room = 0
@@ -170,22 +170,9 @@ def gather_windows(op: int, header: Pointer, state: Pointer) -> Pointer:
         segment = Segment(state.segment)
         window[0] = _gather(segment, segment.base, state.index, Cells(state.memory), Cells(window + 1), header.top)
         window = following
-        _next_position(header, state)
-        room = _has_no_room(header, state, int(window + 1) + window_bytes)  # A loop may read a word ahead.
+        next_position(header, state)
+        room = has_no_room(header, state, int(window + 1) + window_bytes)  # A loop may read a word ahead.
     return Header(state.ops + header.op + (DENSE8_BATCH - DENSE8))
-
-
-def dense(op: int, step: Pointer, state: Pointer) -> Pointer:
-    header = Header(state.operation)
-    window = Words(state.codes)
-    value = Words(state.values)
-    last = value + state.filled
-    weight = Bytes(header)
-    while value != last:
-        weight = Bytes(Place(header + 1) + 1)
-        weight, value = dense_values(op - (DENSE8_BATCH - DENSE8), header, weight, Cells(window + 1), window[0], value)
-        window = Words(Cells(window + 1) + header.size)
-    return Header(weight)
 
 
 def times_fraction(product: int, multiplier: int) -> int:
@@ -294,7 +281,7 @@ def maximum(op: int, step: Pointer, state: Pointer) -> Pointer:
             lane += LANES * Cells.size
             target += LANES
         first_tap = last_tap
-    return _end_batch(Header(Place(header + 1) + 1), state)
+    return end_batch(Header(Place(header + 1) + 1), state)
 
 
 REPLACEMENTS: Replacements = {
@@ -302,7 +289,6 @@ REPLACEMENTS: Replacements = {
     stages.apply_curve: apply_curve,
     graph_stages.gather_windows: gather_windows,
     graph_stages._gather: _gather,
-    graph_stages.dense: dense,
     graph_stages.weigh: weigh,
     graph_stages.maximum: maximum,
 }

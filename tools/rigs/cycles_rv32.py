@@ -10,10 +10,12 @@ Neither model has been checked on silicon.
 """
 
 import re
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import capstone
-from unicorn import UC_HOOK_BLOCK, Uc
+from unicorn import Uc
+
+from tools.rigs.meter import BlockMeter
 
 _LOADS = ("lw", "lh", "lhu", "lb", "lbu", "lwsp")
 _STORES = ("sw", "sh", "sb", "swsp")
@@ -58,23 +60,12 @@ class _Block(NamedTuple):
     branches: bool = False
 
 
-class Rv32Meter:
-    """Running totals for one CPU, for as long as the ``with`` block lasts."""
-
+class Rv32Meter(BlockMeter):
     def __init__(self, cpu: Uc, core: str) -> None:
-        self.instructions = self.cycles = 0
-        self._cpu, self._timing = cpu, TIMINGS[core]
+        super().__init__(cpu)
+        self._timing = TIMINGS[core]
         self._blocks: dict[tuple[int, int], _Block] = {}
         self._last, self._end, self._predicted = _Block(), 0, 0
-
-    def __enter__(self) -> Self:
-        self._hook = self._cpu.hook_add(UC_HOOK_BLOCK, self._on_block)
-        self._cpu.ctl_flush_tb()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._cpu.hook_del(self._hook)
-        self._cpu.ctl_flush_tb()
 
     def _decode(self, address: int, size: int) -> _Block:
         ops = list(_decoder.disasm_lite(bytes(self._cpu.mem_read(address, size)), address))

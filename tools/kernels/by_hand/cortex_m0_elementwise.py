@@ -3,12 +3,10 @@
 The taps must lie on words. r8 to r11 are at their ends, and r1 counts up to 0 in bytes.
 """
 
-from itertools import groupby
-
-from qff.graph_work import GATES, MOST_GATE_TAPS, Gate
+from qff.graph_work import MOST_GATE_TAPS, Gate
 from tools.kernels.by_hand.cortex_m0_curves import fused, load_constants, within_reach
 from tools.kernels.by_hand.cortex_m0_dense import rescale
-from tools.kernels.by_hand.thumb_graph import GateRecords, gate_key
+from tools.kernels.by_hand.thumb_graph import GateRecords, gate_loops
 
 _TAPS = ("r8", "r9", "r10", "r11")
 
@@ -115,13 +113,7 @@ def _gate(gate: Gate, name: str, otherwise: str) -> str:
 
 def gates() -> tuple[str, str]:
     """What goes before the general layer, and what goes after it."""
-    texts, keys = [], []
-    for key, alike in groupby(GATES, gate_key):
-        named = [(gate, f"gate_{key}_{number}") for number, gate in enumerate(alike)]
-        others = [*(name for _, name in named[1:]), "no_gate"]
-        texts += [_gate(gate, name, otherwise) for (gate, name), otherwise in zip(named, others, strict=True)]
-        keys.append(key)
-    starts = (f"gate_{key}_0" if key in keys else "no_gate" for key in range(max(keys) + 1))
+    loops, starts = gate_loops(_gate, "no_gate")
     choice = f"""
         ldr r2, [r0, #POSITIONS]; cmp r2, #1; bne general; ldrh r3, [r0, #header.size]; cmp r3, #{MOST_GATE_TAPS}
         bhi general; ldrh r2, [r0, #header.op]; cmp r2, #PRODUCT; bhi general  @ as is a maximum, or a mean
@@ -134,4 +126,4 @@ def gates() -> tuple[str, str]:
         pop {{r2}}; mov lr, r2
     general:
     """
-    return choice, ".set CURVE_AT, 8; .equ LAST_CODE, 12; .set STATE_AT, 20" + "".join(texts)
+    return choice, ".set CURVE_AT, 8; .equ LAST_CODE, 12; .set STATE_AT, 20" + loops

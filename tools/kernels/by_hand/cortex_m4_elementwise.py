@@ -4,12 +4,12 @@ Each has a loop of its own, with its taps at r8 to r11, its records at r0 and it
 goes on to ``general``, with r0, r1 and lr as they were.
 """
 
-from itertools import groupby, pairwise
+from itertools import pairwise
 
-from qff.graph_work import GATES, MOST_GATE_TAPS, Gate
+from qff.graph_work import MOST_GATE_TAPS, Gate
 from tools.kernels.by_hand.cortex_m4_curves import fused, load_constants
 from tools.kernels.by_hand.cortex_m4_dense import four_words, rescale_two
-from tools.kernels.by_hand.thumb_graph import GateRecords, gate_key
+from tools.kernels.by_hand.thumb_graph import GateRecords, gate_loops
 
 _TAPS = ("r8", "r9", "r10", "r11")
 
@@ -102,13 +102,7 @@ def _gate(gate: Gate, name: str, otherwise: str) -> str:
 
 def gates(copy_run: str) -> str:
     """``copy_run`` copies r4 bytes from r3 to r2, and moves r2 past them. It may change r0 and r1."""
-    texts, keys = [], []
-    for key, alike in groupby(GATES, gate_key):
-        named = [(gate, f"gate_{key}_{number}") for number, gate in enumerate(alike)]
-        others = [*(name for _, name in named[1:]), "general"]
-        texts += [_gate(gate, name, otherwise) for (gate, name), otherwise in zip(named, others, strict=True)]
-        keys.append(key)
-    starts = (f"gate_{key}_0" if key in keys else "general" for key in range(max(keys) + 1))
+    loops, starts = gate_loops(_gate, "general")
     return f"""
         .set CURVE_AT, 8; .equ LAST_CODE, 12; .set STATE_AT, 20
         ldr r6, [r0, #POSITIONS]; ldrh r4, [r0, #header.size]; ldrh r3, [r0, #header.centre]; ldrh r8, [r0, #header.op]
@@ -117,7 +111,7 @@ def gates(copy_run: str) -> str:
         add r4, r4, r3, lsl #2; add r5, r0; add r12, r7, r12, lsl #1; tbh [pc, r4, lsl #1]
     starts:
         {"".join(f".hword ({start} - starts) / 2;" for start in starts)}
-        {"".join(texts)}
+        {loops}
     gather_taps:  @ into one piece at r8
         mov r11, r0; ldrh r9, [r0, #header.size]; ldr r8, [r1, #state.codes]; mul r9, r9, r2; mov r2, r8
     1:  ldrh r4, [r5, #4]; ldr r3, [r5], #8; bic r0, r6, r3, asr #31; add r3, r0; add r3, r7, r3, lsl #1

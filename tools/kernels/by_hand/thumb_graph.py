@@ -10,7 +10,10 @@ A layer may fuse the curve that follows: it applies that in its registers, write
 LIMIT. qff/graph_work.py knows which do.
 """
 
-from qff.graph_work import Gate
+from collections.abc import Callable
+from itertools import groupby
+
+from qff.graph_work import GATES, Gate
 from tools.kernels.by_hand.thumb import ANSWER_NOT_FINITE
 from tools.kernels.graph_stages import PRODUCT_BYTES
 from tools.kernels.records import Kept
@@ -161,9 +164,19 @@ def inputs(start: str, convert: str, usual_float: str, store: str, status: str, 
     """
 
 
-def gate_key(gate: Gate) -> int:
+def _gate_key(gate: Gate) -> int:
     """What a gate is first chosen by."""
     return 4 * gate.products + gate.taps
+
+
+def gate_loops(loop: Callable[[Gate, str, str], str], otherwise: str) -> tuple[str, list[str]]:
+    """The text of all, and where each key leads. ``loop`` takes a gate, its label, and the one to try next."""
+    text, starts = "", [otherwise] * (max(map(_gate_key, GATES)) + 1)
+    for key, alike in groupby(GATES, _gate_key):
+        named = {f"gate_{key}_{number}": gate for number, gate in enumerate(alike)}
+        starts[key], *others = *named, otherwise
+        text += "".join(loop(gate, name, other) for (name, gate), other in zip(named.items(), others, strict=True))
+    return text, starts
 
 
 class GateRecords:
