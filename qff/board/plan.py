@@ -61,8 +61,8 @@ def _needs_of(board: Board, path: str) -> needs.Needs:
         return needs.NOTHING
 
 
-def _renames_over_a_file_at_once(board: Board) -> bool:
-    """FAT deletes the target first. It is known by the names that it refuses."""
+def _is_littlefs(board: Board) -> bool:
+    """Or else FAT, which is known by the names that it refuses, and deletes the target of a rename first."""
     try:
         board.call("kind", "?")
     except BoardRaised as error:
@@ -77,6 +77,9 @@ class _Flash:
         self._board = board
         self.block, self.free = board.call("flash")
         self.installed = {f"uqff/{name}" for name in module_files(sources).intersection(board.call("names", "uqff"))}
+        self.is_littlefs = _is_littlefs(board)
+        if self.installed and self.is_littlefs:  # Its statvfs counts the blocks of each folder twice.
+            self.free += _FOLDER_BLOCKS
 
     def has(self, library: Files) -> bool:
         """And no other module: a .py file would hide an .mpy file."""
@@ -100,6 +103,20 @@ class _Flash:
             most = max(most, grown := grown + self.blocks(len(data)))
             grown -= self.taken_by(path) if self._board.call("kind", path) else 0
         return most + _RECORD_BYTES // self.block
+
+    def what_to_remove(self, library: Files, name: str, model: bytes) -> str:
+        """Advice, if that would make room."""
+        removed, free = [], self.free
+        if self.installed:
+            removed.append("uqff")
+            free += self.taken_by(*self.installed) + (_FOLDER_BLOCKS if self.is_littlefs else 1)
+        needed = self.to_stage(library | {name: model})
+        if free < needed and self._board.call("kind", name):
+            removed.append(name)
+            free += self.taken_by(name)
+        if free < needed or not removed:
+            return ""
+        return f"; the earlier files stay until the new ones work, so removing {' and '.join(removed)} would make room"
 
     def too_small(self, needed: int, advice: str = "") -> QffError:
         sizes = f"{self.free * self.block:,} bytes of flash free, and {needed * self.block:,} are needed"
@@ -136,13 +153,13 @@ def plan(board: Board, name: str, model: bytes, sources: Files, whole: bool) -> 
     kept = room.blocks(*map(len, staged.values())) + _FOLDER_BLOCKS - room.taken_by(*room.installed)
     if room.to_stage(staged) <= room.free and (staged == own or kept + room.to_stage(roomy | own) <= room.free):
         return Plan(staged, lean=False)
-    staged = lacking(made_for(others, as_one_file=True))
+    lean = made_for(others, as_one_file=True)
+    staged = lacking(lean)
     if (needed := room.to_stage(staged)) <= room.free:
         return Plan(staged, lean=True)
-    if room.installed == {ONE_FILE} and _renames_over_a_file_at_once(board):
+    if room.installed == {ONE_FILE} and room.is_littlefs:
         if staged != own:  # Between the two renames, the new uqff meets the earlier model.
             staged = lacking(made_for([*others, _needs_of(board, name)], as_one_file=True))
         if set(staged) <= {ONE_FILE, name} and (needed := room.to_replace(staged)) <= room.free:
             return Plan(staged, lean=True, in_place=True)
-    advice = "; the earlier uqff stays until the new one works, so removing it would make room"
-    raise room.too_small(needed, advice if room.installed and staged != own else "")
+    raise room.too_small(needed, room.what_to_remove(lean, name, model))
