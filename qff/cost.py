@@ -93,5 +93,5 @@ def uqff_bytes(file: Layout) -> int:
 def heap_to_start(file: Layout) -> HeapToStart:
     """What uqff keeps is scattered over more than that, and a model's file may find room only after it."""
     own = len(file.data) + working_bytes(file)
-    deployed, from_sources = (52, 92) if file.graph else (25, 48)
+    deployed, from_sources = (52, 68) if file.graph else (25, 36)
     return HeapToStart(own + (deployed << 10), own + (from_sources << 10))

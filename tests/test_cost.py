@@ -79,7 +79,7 @@ def test_the_summary_counts_a_whole_tick_and_the_heap_to_start():
     for row, speed in zip(speed_table(summary)[1:], summary["speed"], strict=True):
         cycles_in_a_tick = speed["megahertz"] * 1e6 / int(row[-1].removesuffix(" Hz").replace(",", ""))
         assert 32 * 550 < cycles_in_a_tick - speed["cycles"] < 32 * 750
-    assert "28 KB of free heap after qff deploy, and 51 KB from .py files" in size_note(summary)
+    assert "28 KB of free heap after qff deploy, and 39 KB from .py files" in size_note(summary)
 
 
 def test_estimates_that_rest_on_assumed_timings_say_so():

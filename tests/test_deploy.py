@@ -120,7 +120,7 @@ def test_an_update_that_breaks_any_model_on_the_board_changes_nothing(models, fl
     on(flash, succeeds, "deploy", models / "it's counts.qff")
     (flash / "it's counts.qff").rename(flash / "logs" / "counts.qff")
     before = contents(flash)
-    update_library(monkeypatch, "net.py", b"Net._self_test = lambda net: 1 / (not net._model.counts_in)\n")
+    update_library(monkeypatch, "net.py", b"Net._check_answer = lambda _, model: 1 / (not model.counts_in)\n")
     assert "logs/counts.qff, which is already on the board" in on(flash, fails, "deploy", models / "thrust.qff")
     assert contents(flash) == before
 

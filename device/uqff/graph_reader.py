@@ -1,7 +1,4 @@
-"""The parser for the stages of a graph.
-
-It is four modules with graph.py and its two checks, as a board needs about four times a module's size to compile it.
-"""
+"""The parser for the stages of a graph."""
 
 from struct import unpack_from
 

@@ -1,6 +1,6 @@
 """Makes blocks of machine code executable, by way of an .mpy file that exists only in RAM.
 
-That is the only way in on an ESP32, and everywhere it leaves the choice of memory, and its caches, to the firmware.
+An ESP32 has no other way in, and it leaves the memory and its caches to the firmware.
 """
 
 import sys
@@ -21,7 +21,7 @@ _BYTECODE = b"\1\0\x0aclose\0\x4c\0\2\0\x32\0\x16\0\x51\x63\1\x5c\x1a\6\0\0\0\xb
 
 
 class _Pieces(IOBase):
-    """A file that is never joined, so that only the code itself needs room in one piece."""
+    """A file that is never joined, so that only the code needs room in one piece."""
 
     def __init__(self, start: bytes, pieces: "Any") -> None:
         self.pieces, self.rest = iter(pieces), start

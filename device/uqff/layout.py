@@ -1,4 +1,4 @@
-"""The .qff format, and with chain.py and graph_reader.py its only parser. docs/format.md describes it."""
+"""The .qff format, as docs/format.md describes it."""
 
 from collections import namedtuple
 from struct import unpack_from
@@ -28,7 +28,7 @@ WARMING_UP = 8
 DISTURBED = 16
 
 FLOATS_IN, COUNTS_IN, DENSE8, DENSE16, CLAMP, TABLE, S_CURVE, SOFTMAX, FINISH, FLOATS_OUT, COUNTS_OUT = range(11)
-GRAPH = 11  # Starts every file that is not a dense chain. graph.py has the ops after it.
+GRAPH = 11  # Starts every file but a chain. graph.py has the ops after it.
 
 TABLE_FRACTION_BITS = 11
 S_CURVE_SEGMENTS = 512
@@ -71,7 +71,7 @@ def check_activation(data: memoryview, stage: Stage, end: int) -> None:
 
 
 class Layout:
-    """A checked file. Native kernels test no bounds, so every size and offset that they follow is tested here."""
+    """A checked file. Native kernels test no bounds, so the parsers test each size and offset."""
 
     def __init__(self, data: memoryview) -> None:
         if len(data) < HEADER_SIZE or bytes(data[:4]) != MAGIC:

@@ -1,4 +1,4 @@
-"""Choosing and importing the parts of uqff that not every board can run."""
+"""Imports the parts of uqff that suit this board."""
 
 import gc
 import sys
@@ -41,9 +41,9 @@ def if_supported(name: str, or_no_room: bool = False) -> "Any":
                 found = stand_in_for(full_name, "%s/%s.py" % (sys.modules[_PACKAGE].__path__, name))
                 forget("streamed")
             found = found or __import__(name, globals(), None, ("bind",), 1)
-            if hasattr(found, "kernel"):
-                gc.collect()  # Likewise for its loader, as the code needs that piece.
         if hasattr(found, "kernel"):  # It takes the place of its module, which would keep a second copy of the code.
+            if name not in MERGED:
+                gc.collect()
             found = found.kernel.commit(found.CODE)
             forget(name)
             forget("in_ram")

@@ -1,4 +1,4 @@
-"""A loaded graph whose input or output is bytes in a format."""
+"""A graph whose input or output is bytes."""
 
 from struct import pack_into, unpack_from
 

@@ -1,4 +1,4 @@
-"""Reads a back end's machine code from its source piece by piece, where an import would hold all that text at once."""
+"""Reads machine code from its source line by line, where an import would hold all of it."""
 
 import gc
 from binascii import a2b_base64
@@ -12,7 +12,7 @@ def _code(file: "Any") -> "Any":
     with file:
         text = b""
         while b")" not in text[-3:]:
-            text = file.read(320) + file.readline()  # Whole lines, of which readline must fetch few bytes singly.
+            text = file.read(340) + file.readline()  # Which alone would fetch each byte singly.
             if not text:
                 raise ImportError  # The copy was cut short.
             yield a2b_base64(text)  # It skips all punctuation.

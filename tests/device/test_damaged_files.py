@@ -108,7 +108,7 @@ def test_altered_files_raise_only_value_error(read, draw):
 @pytest.mark.parametrize("draw", [small_chain, draw_graph])
 @pytest.mark.parametrize(("core", "backend"), EMULATED)
 def test_machine_code_stays_in_its_buffers_whatever_the_parser_accepts(core, backend, draw, monkeypatch):
-    monkeypatch.setattr(Net, "_self_test", lambda _: None)  # Its answer can be forged too.
+    monkeypatch.setattr(Net, "_check_answer", lambda *_: None)  # Its answer can be forged too.
     ran = 0
     for seed in range(15):
         for model, data in mutants(draw, seed, 30):
@@ -124,7 +124,7 @@ def test_machine_code_stays_in_its_buffers_whatever_the_parser_accepts(core, bac
 
 
 def test_an_altered_graph_that_the_host_accepts_runs_as_it_is_simulated(monkeypatch):
-    monkeypatch.setattr(Net, "_self_test", lambda _: None)
+    monkeypatch.setattr(Net, "_check_answer", lambda *_: None)
     monkeypatch.setattr(reader, "expected_checksum", lambda file, _: file.self_test)
     ran = 0
     for seed in range(25):
@@ -148,7 +148,7 @@ def test_stages_in_any_order_that_the_parser_accepts_run_as_in_python(core, back
     outputs = [stage for stage in middle if stage.record.op >= layout.FLOATS_OUT]
     middle = [stage for stage in middle if layout.DENSE8 <= stage.record.op <= layout.FINISH]
     contents, rows, accepted = decode(models[0].data), hard_rows(models[0], 0)[:2], 0
-    monkeypatch.setattr(Net, "_self_test", lambda _: None)
+    monkeypatch.setattr(Net, "_check_answer", lambda *_: None)
     for chosen in (order for length in range(3) for order in itertools.product(middle, repeat=length)):
         monkeypatch.setattr(stage_writer, "chain_records", lambda _, chosen=chosen: [first, *chosen, outputs[0]])
         try:
@@ -166,7 +166,7 @@ def test_the_fallback_checksum_is_crc32():
 
 
 def test_an_altered_stream_or_format_stays_in_its_buffers_and_runs_as_it_is_simulated(monkeypatch):
-    monkeypatch.setattr(Net, "_self_test", lambda _: None)
+    monkeypatch.setattr(Net, "_check_answer", lambda *_: None)
     monkeypatch.setattr(reader, "expected_checksum", lambda file, _: file.self_test)
     random, ran, compared = np.random.default_rng(0), 0, 0
     for seed in range(100, 130):
