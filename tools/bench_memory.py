@@ -87,9 +87,9 @@ def _figures(firmware: Path, core: str, backend: str, model: bytes, uqff: Files)
         board.exec(f"{ON_FLASH}backend = {backend!r}; net = second = None")
         return board
 
-    board, module = fresh(), backend + "_graph" * bool(Layout(memoryview(model)).graph)
+    board = fresh()
     board.exec("file = open('model.qff', 'rb').read()")
-    imported, by_import = _step(board, f"import uqff; uqff.if_supported({module!r})")
+    imported, by_import = _step(board, "import uqff")
     first, by_first = _step(board, "net = uqff.load(file, backend)")
     second, by_model = _step(board, "second = uqff.load(file, backend)")
     yield from (f"{cycles / 1e6:.1f}" for cycles in (imported, first, second))
