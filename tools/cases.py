@@ -56,6 +56,10 @@ def command_lines(folder: Path) -> dict[str, list[str]]:
     return {model: [str(folder / model), *rows, *about.get("flags", {}).get(model, [])] for model in about["models"]}
 
 
+def rows_to_test(folder: Path) -> Path:
+    return folder / str(_about(folder)["test"])
+
+
 def read_case(folder: Path) -> Case:
     """Reads the first of the case's models."""
     about = _about(folder)

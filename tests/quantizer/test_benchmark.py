@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from tools import bench_commands
 from tools.bench_accuracy import main
 from tools.cases import read_cases
 
@@ -34,6 +35,11 @@ def test_a_peers_column_is_its_error_over_ours(folder):
     lines = CliRunner().invoke(main, [str(folder)]).output.splitlines()
     rows = [line.split("|")[3:5] for line in lines if line.startswith("| bare")]
     assert [float(error) * float(gain) for error, gain in rows] == pytest.approx([0.5] * 3, rel=0.02)
+
+
+def test_every_command_is_timed_on_a_case(folder):
+    lines = CliRunner().invoke(bench_commands.main, [str(folder), "typed"]).output.splitlines()
+    assert [line.count(" s") for line in lines if line.startswith("| typed")] == [6, 3]
 
 
 def test_an_unknown_case_is_named(folder):
