@@ -1,5 +1,10 @@
-"""Hypothesis profiles. The default is seeded and quick; ``pytest --hypothesis-profile=long`` explores further."""
+"""Seeds, and Hypothesis profiles. The default is quick; ``pytest --hypothesis-profile=long`` explores further."""
 
+import random
+import sys
+
+import numpy as np
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
@@ -11,3 +16,12 @@ _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "
 settings.register_profile("quick", derandomize=True, max_examples=50, **_UNTIMED)
 settings.register_profile("long", derandomize=False, max_examples=2000, **_UNTIMED)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Keras, scikit-learn and PyTorch draw from these, so a test would depend on those that its worker ran before."""
+    random.seed(0)
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
