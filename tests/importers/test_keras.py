@@ -334,3 +334,15 @@ def test_augmentation_has_no_effect_and_an_embedding_has_unit_length(tmp_path, f
         shape=(2, 2, 3),
     )
     assert_answers(load(saved(model, form, tmp_path)), sample(12), answer(model, sample(12).reshape(-1, 2, 2, 3)))
+
+
+def test_python_code_that_keeps_values_between_calls_is_refused():
+    frames = []
+
+    def differenced(x):
+        previous, frames[:] = frames[0] if frames else 0, [x]
+        return x - previous
+
+    model = stack(layers.Lambda(differenced, output_shape=(4,)), layers.Dense(2))
+    frames.clear()
+    assert "keeps values between calls" in refusal(model)

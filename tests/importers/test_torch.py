@@ -343,3 +343,49 @@ def test_a_module_that_the_tracer_cannot_follow_is_read_in_silence(capfd):
     module = randomised(Custom(lambda m, x: torch.diff(m.first(x))))
     assert_answers(load(module), sample(), answer(module, sample()))
     assert not capfd.readouterr().out
+
+
+def shifting(m, x):
+    m.kept[:, 2:] = m.kept[:, :2].clone()
+    m.kept[:, :2] = x[:, :2]
+    return m.first(m.kept)
+
+
+def integrating(m, x):
+    m.kept = m.kept + 0.001 * x
+    return m.first(x + m.kept)
+
+
+def differencing(m, x):
+    change, m.previous = x - m.previous, x
+    return m.first(change)
+
+
+def stacking(m, x):
+    m.frames.append(x)
+    return m.first(m.frames[-3] + x)
+
+
+def remembering(function):
+    module = randomised(Custom(function))
+    module.register_buffer("kept", torch.zeros(1, 4))
+    module.previous, module.frames = 0, [0, 0]
+    return module
+
+
+@pytest.mark.parametrize("function", [shifting, integrating, differencing, stacking])
+def test_a_module_that_keeps_values_between_calls_is_refused(function):
+    module = remembering(function)
+    assert "keeps values between calls" in refusal(module)
+    assert not module.kept.any() and module.previous == 0
+
+
+def test_a_buffer_may_serve_as_scratch_space():
+    def through_the_buffer(m, x):
+        m.kept[:, :2] = x[:, 2:]
+        return m.first(m.kept + x)
+
+    module = remembering(through_the_buffer)
+    network = load(module)
+    assert not module.kept.any()
+    assert_answers(network, sample(), np.vstack([answer(module, row[None]) for row in sample()]))

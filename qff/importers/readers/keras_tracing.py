@@ -20,8 +20,13 @@ def without_python(model: Any) -> Any:
         if not _holds_python(model):
             break
         try:
-            inputs = [keras.Input(shape[1:], name=name) for name, shape in _inputs(model)]
-            model = keras.Model(inputs, _traced(model, inputs if len(inputs) > 1 else inputs[0]))
+            _called(keras, model)  # What the code keeps from this call shows in the graph of the next.
+            inputs, outputs = _called(keras, model)
+            if not _depend_only_on(inputs, keras.tree.flatten(outputs)):
+                raise QffError("a layer keeps values between calls; make them an input and an output, with --state")
+            model = keras.Model(inputs, outputs)
+        except QffError:
+            raise
         except Exception as error:  # The user's own code may raise anything.
             raise QffError(
                 f"the Python code in the model cannot be traced ({first_line(error)}); export it to ONNX or TFLite"
@@ -54,6 +59,23 @@ def _inputs(model: Any) -> list[tuple[str | None, Any]]:
     if inputs := getattr(model, "inputs", None):
         return [(tensor.name, tensor.shape) for tensor in inputs]
     return [(None, model.get_build_config()["input_shape"])]
+
+
+def _called(keras: Any, model: Any) -> tuple[list[Any], Any]:
+    inputs = [keras.Input(shape[1:], name=name) for name, shape in _inputs(model)]
+    return inputs, _traced(model, inputs if len(inputs) > 1 else inputs[0])
+
+
+def _depend_only_on(inputs: list[Any], tensors: list[Any]) -> bool:
+    seen = set(map(id, inputs))
+    while tensors:
+        if id(tensor := tensors.pop()) not in seen:
+            seen.add(id(tensor))
+            operation, call, _ = tensor._keras_history
+            if (node := operation._inbound_nodes[call]).is_input:
+                return False
+            tensors += node.input_tensors
+    return True
 
 
 def _traced(layer: Any, *arguments: Any, **keywords: Any) -> Any:

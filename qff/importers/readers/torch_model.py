@@ -8,6 +8,7 @@ import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from typing import Any
 from unittest.mock import patch
 
@@ -36,7 +37,7 @@ def from_live(
     for part in module.modules():
         if ".quantized" in type(part).__module__:
             raise unsupported(f"quantized {type(part).__name__}")
-    with _evaluating(module), warnings.catch_warnings():
+    with _evaluating(module), _left_as_it_was(module), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if options.input_shape is None:
             model = _exported(module, (_example(module, options, rows, row_shape),), {})
@@ -59,6 +60,25 @@ def _evaluating(module: Any) -> Iterator[None]:
         torch.distributions.Distribution.set_default_validate_args(validating)
         for part, training in modes:
             part.training = training
+
+
+@contextmanager
+def _left_as_it_was(module: Any) -> Iterator[None]:
+    """``forward`` may write to its own attributes and buffers."""
+    with ExitStack() as undo:
+        for part in module.modules():
+            undo.enter_context(patch.dict(vars(part)))
+            for name, tensor in (*part.named_buffers(recurse=False), *vars(part).items()):
+                if isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided:
+                    undo.callback(_put_back, part, name, tensor, tensor.clone())
+        yield
+
+
+def _put_back(part: Any, name: str, tensor: Any, values: Any) -> None:
+    if getattr(part, name, None) is not tensor:
+        setattr(part, name, tensor)
+    if not torch.equal(tensor, values):
+        tensor.copy_(values)
 
 
 def _weights(module: Any) -> list[Any]:
@@ -148,6 +168,39 @@ def _has_columns(rows: RowSource, count: int) -> bool:
     return False
 
 
+def _probing_rows(examples: tuple[Any, ...]) -> list[list[Any]]:
+    generator = torch.Generator().manual_seed(0)
+    return [
+        [(size * torch.randn(example.shape, generator=generator)).to(example) for example in examples]
+        for size in np.geomspace(0.1, 100, 8)
+    ]
+
+
+def _answers(module: Any, row: list[Any]) -> list[Any]:
+    """Copies go in and come out, as ``forward`` may write to its arguments, or return a buffer."""
+    with torch.random.fork_rng(devices=[]):  # Each call draws the same, so that noise is not taken for a memory.
+        result = module(*(part.clone() for part in row))
+    return [torch.as_tensor(leaf).cpu().double().numpy().copy() for leaf in _leaves(result)]
+
+
+def _check_has_no_memory(module: Any, examples: tuple[Any, ...]) -> None:
+    """Both exporters silently freeze what a module keeps from one call to the next."""
+    rows = _probing_rows(examples)
+    try:
+        forwards = [_answers(module, row) for row in rows]
+        backwards = [_answers(module, row) for row in reversed(rows)]
+    except Exception:  # The user's own code may raise anything. The exporter says what is wrong.
+        return
+    share = max(1e-5, torch.finfo(examples[0].dtype).eps)
+    for first, again in zip(chain(*forwards), chain(*reversed(backwards)), strict=False):
+        tolerance = share * np.abs(first[np.isfinite(first)]).max(initial=0)
+        if first.shape != again.shape or not np.allclose(first, again, rtol=0, atol=tolerance, equal_nan=True):
+            raise QffError(
+                "the module answers the same row differently after other rows, so it keeps values between calls. Pass "
+                "them to forward as an argument, return the new ones, and pair the two with --state"
+            )
+
+
 def _traced(module: Any, examples: tuple[Any, ...], names: Any) -> onnx.ModelProto | None:
     """PyTorch's tracer is many times faster than its exporter, but it freezes branches and skips some settings.
 
@@ -162,18 +215,18 @@ def _traced(module: Any, examples: tuple[Any, ...], names: Any) -> onnx.ModelPro
     if any(warning.category.__name__ == "TracerWarning" for warning in caught):
         return None
     model = onnx.load_model_from_string(file.getvalue())
-    graph, generator = ReferenceEvaluator(model), torch.Generator().manual_seed(0)
-    for size in np.geomspace(0.1, 100, 8):
-        row = [(size * torch.randn(example.shape, generator=generator)).to(example) for example in examples]
+    graph = ReferenceEvaluator(model)
+    for row in _probing_rows(examples):
         answers: Any = graph.run(None, dict(zip(graph.input_names, (part.cpu().numpy() for part in row), strict=True)))
-        for answer, tensor in zip(answers, _leaves(module(*row)), strict=True):
+        for answer, own in zip(answers, _answers(module, row), strict=True):
             tolerance = max(1e-4, 20 * torch.finfo(row[0].dtype).eps) * np.abs(answer).max()
-            if not np.abs(answer - tensor.cpu().double().numpy()).max() <= tolerance:
+            if not np.abs(answer - own).max() <= tolerance:
                 return None
     return model
 
 
 def _exported(module: Any, examples: tuple[Any, ...], names: Any) -> onnx.ModelProto:
+    _check_has_no_memory(module, examples)
     with suppress(Exception):  # The exporter says what is wrong, if anything is.
         if model := _traced(module, examples, names):
             return model
