@@ -2,6 +2,7 @@
 
 import click
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -133,6 +134,16 @@ def test_one_step_at_a_time(tmp_path, kind, step, dynamo, batch):
     assert sorted(outline(network)) == sorted([*step, "Dense"])
     assert any(STATE in layer.view.source for layer in network.layers)
     assert_sound(network)
+
+
+def test_a_gru_as_an_old_exporter_miswrote_it_is_refused(tmp_path):
+    module, examples = randomised(Stepping(nn.GRU(3, 4))), (torch.zeros(1, 3), torch.zeros(1, 1, 4))
+    torch.onnx.export(module, examples, path := tmp_path / "model.onnx", dynamo=False)
+    model = onnx.load(path)
+    (gru,) = (node for node in model.graph.node if node.op_type == "GRU")
+    gru.attribute.remove(next(each for each in gru.attribute if each.name == "linear_before_reset"))
+    onnx.save(model, path)
+    assert "upgrade onnxscript and export the model again" in refusal(path)
 
 
 def test_a_live_module_with_state():

@@ -61,6 +61,7 @@ def model_outputs(model: onnx.ModelProto, options: ImportOptions, folder: Path |
     proto = model.graph
     if not proto.output or not model.opset_import:
         raise QffError("this is not an ONNX model, or it is damaged or cut short")
+    _refuse_miswritten_gru(model)
     opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
     constants = {tensor.name for tensor in proto.initializer}
     inputs = {value.name: input_shape(value, proto) for value in proto.input if value.name not in constants}
@@ -88,6 +89,16 @@ def model_outputs(model: onnx.ModelProto, options: ImportOptions, folder: Path |
     if computed.issuperset(wanted) and not set(names).issuperset(wanted):
         names = list(wanted)
     return graph.outputs({name: name for name in (*names, *carried)}, options.state)
+
+
+def _refuse_miswritten_gru(model: onnx.ModelProto) -> None:
+    """PyTorch's GRU always resets after its linear map, which is not ONNX's default."""
+    for node in model.graph.node if model.producer_name == "pytorch" else ():
+        if node.op_type == "GRU" and not any(each.name == "linear_before_reset" and each.i for each in node.attribute):
+            raise QffError(
+                "this file's GRU is not the one that PyTorch runs, as onnxscript exported it wrongly before 0.7.1; "
+                "upgrade onnxscript and export the model again"
+            )
 
 
 def _type_name(value: onnx.ValueInfoProto) -> str:
