@@ -919,23 +919,23 @@ class _State(bytearray):
                 header = ops + ptr8(header)[0] + 15
             else:
                 v11 = operation
-                a = ptr32(codes)
+                v12 = codes
                 v4 = values
-                v12 = v4 + (filled << 2)
+                v13 = v4 + (filled << 2)
                 b = v11
                 while True:
-                    if not v4 ^ v12:
+                    if not v4 ^ v13:
                         break
                     b = v11 + 16 + 8
-                    v7 = int(a) + 4
-                    v8 = op - 23
-                    v9 = a[0] << spare_bits >> spare_bits
+                    v7 = op - 23
+                    v8 = v12 + 4
+                    v9 = ptr32(v12)[0] << spare_bits >> spare_bits
                     v10 = (ptr16(v11)[2] << 2) + v4
                     v6 = ptr16(v11)[3]
                     while True:
                         if not v4 ^ v10:
                             break
-                        a = ptr32(v7)
+                        a = ptr32(v8)
                         v0 = 0 - (v9 << 7)
                         v1 = v0
                         v2 = v0
@@ -999,7 +999,7 @@ class _State(bytearray):
                             b += 8
                             a = ptr32(int(a) + 8)
                         c = 4
-                        if not v8 ^ 3:
+                        if not v7 ^ 3:
                             v0 = (v0 << spare_bits >> spare_bits >> 8) + v1
                             v1 = (v2 << spare_bits >> spare_bits >> 8) + v3
                             c = 2
@@ -1015,7 +1015,7 @@ class _State(bytearray):
                             a = ptr32(int(a) + 8)
                             v4 += 4
                         b = int(a)
-                    a = ptr32((ptr16(v11)[3] << 2) + v7)
+                    v12 = (ptr16(v11)[3] + 1 << 2) + v12
                 header = b
         ptr8(last_status)[0] = status
         return status

@@ -229,9 +229,8 @@ def dense(op: int, step: Pointer, state: Pointer) -> Pointer:
     weight = Bytes(header)
     while value != last:
         weight = Bytes(Place(header + 1) + 1)
-        code = MACHINE.code(window + 1)
-        weight, value = stages.dense_values(op - (DENSE8_BATCH - DENSE8), header, weight, code, window[0], value)
-        window = Words(code + header.size)
+        weight, value = stages.dense_values(op - (DENSE8_BATCH - DENSE8), header, weight, window + 1, window[0], value)
+        window += header.size + 1
     return Header(weight)
 
 

@@ -175,6 +175,20 @@ def gather_windows(op: int, header: Pointer, state: Pointer) -> Pointer:
     return Header(state.ops + header.op + (DENSE8_BATCH - DENSE8))
 
 
+def dense(op: int, step: Pointer, state: Pointer) -> Pointer:
+    """For the windows that ``gather_windows`` above leaves, whose codes are cells and not words."""
+    header = Header(state.operation)
+    window = Words(state.codes)
+    value = Words(state.values)
+    last = value + state.filled
+    weight = Bytes(header)
+    while value != last:
+        weight = Bytes(Place(header + 1) + 1)
+        weight, value = dense_values(op - (DENSE8_BATCH - DENSE8), header, weight, Cells(window + 1), window[0], value)
+        window = Words(Cells(window + 1) + header.size)
+    return Header(weight)
+
+
 def times_fraction(product: int, multiplier: int) -> int:
     """``product * multiplier >> 16``, which passes 32 bits on the way."""
     return (product >> 16) * multiplier + (((product & 0xFFFF) * multiplier) >> 16)
@@ -289,6 +303,7 @@ REPLACEMENTS: Replacements = {
     stages.apply_curve: apply_curve,
     graph_stages.gather_windows: gather_windows,
     graph_stages._gather: _gather,
+    graph_stages.dense: dense,
     graph_stages.weigh: weigh,
     graph_stages.maximum: maximum,
 }
