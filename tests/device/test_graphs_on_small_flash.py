@@ -28,7 +28,8 @@ def test_a_model_is_updated_and_other_stages_are_refused_with_advice_that_works(
 
     def assert_in_use(board, model):
         board.call("restart_flash")
-        assert board.call("head", NAME, len(model.data) + 1) == model.data
+        # In pieces, since the port's buffer would drop part of one long reply whenever the host is busy.
+        assert b"".join(board.call("head", NAME, 512, at) for at in range(0, len(model.data) + 1, 512)) == model.data
         assert board.call("load", NAME)[0] == "viper"
         assert board.call("paths") == sorted(["main.py", NAME, "uqff", "uqff/__init__.mpy"])
         board.call("forget")
